@@ -1,0 +1,101 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Finds or installs what the build needs, without root, and configures it.
+#
+#   STRIDECHECK_PYTHON     the Python whose PyTorch is tested (default: python3)
+#   STRIDECHECK_TORCH_DIR  an unpacked LibTorch to test instead
+#   STRIDECHECK_DEPS       a prefix that already holds Catch2, RapidCheck, nlohmann_json and CLI11
+#   STRIDECHECK_BUILD      the build folder (default: build)
+#   STRIDECHECK_JOBS       compilers at once (default: one per core, and per 3 GiB of memory)
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+local_deps=$root/.deps
+build=${STRIDECHECK_BUILD:-$root/build}
+
+say() { printf '\n== %s\n' "$*"; }
+
+fail() {
+  printf 'error: %s\n' "$*" >&2
+  exit 2
+}
+
+find_conda() { command -v micromamba || command -v mamba || command -v conda; }
+
+# conda_environment NAME REMEDY PACKAGE...: makes .deps/NAME, unless it already holds these packages.
+conda_environment() {
+  local prefix=$local_deps/$1 remedy=$2 conda
+  shift 2
+  [[ -f $prefix/.packages && $(<"$prefix/.packages") == "$*" ]] && return
+  conda=$(find_conda) || fail "missing: $*. Put micromamba, mamba or conda on PATH to have them installed" \
+    "in $local_deps, or $remedy."
+  say "Installing $* in $prefix"
+  rm -rf "$prefix"
+  "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >/dev/null ||
+    fail "$conda could not install them. Check the network, or $remedy."
+  echo "$*" >"$prefix/.packages"
+}
+
+find_compiler() {
+  local compiler=${CXX:-c++}
+  "$compiler" -std=c++20 -fsyntax-only -x c++ - <<<'#include <bit>
+enum class E { e }; using enum E; auto x = std::bit_cast<int>(1.0f);' 2>/dev/null ||
+    fail "$compiler is missing or cannot compile C++20. Install g++ 12 or newer, or set CXX."
+}
+
+find_libraries() {
+  if [[ -n ${STRIDECHECK_DEPS:-} ]]; then
+    [[ -d $STRIDECHECK_DEPS ]] || fail "STRIDECHECK_DEPS is $STRIDECHECK_DEPS, which is not a folder."
+    libraries=$(cd "$STRIDECHECK_DEPS" && pwd)
+  else
+    conda_environment libraries "install them yourself and set STRIDECHECK_DEPS to their prefix" \
+      catch2=3 rapidcheck nlohmann_json=3 cli11=2 cmake ninja ccache
+    libraries=$local_deps/libraries
+    PATH=$libraries/bin:$PATH
+  fi
+  command -v cmake >/dev/null || fail "cmake is missing. Install CMake 3.25 or newer."
+}
+
+# The user's own PyTorch comes first, since that is the one they want tested.
+find_torch() {
+  local python=${STRIDECHECK_PYTHON:-python3} remedy="install PyTorch 2.11 or 2.13 for python3"
+  local locate='import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])'
+  torch_dir=${STRIDECHECK_TORCH_DIR:-$("$python" -c "$locate" 2>/dev/null || true)}
+  if [[ -z $torch_dir ]]; then
+    [[ -z ${STRIDECHECK_PYTHON:-} ]] || fail "$python has no PyTorch. Install it there, or unset STRIDECHECK_PYTHON."
+    conda_environment torch "$remedy" pytorch-cpu=2.13 python=3.12
+    torch_dir=$local_deps/torch
+  fi
+  local header=$torch_dir/include/torch/headeronly/version.h version
+  [[ -f $header ]] || fail "$torch_dir lacks the headers of PyTorch 2.11 or newer. Set STRIDECHECK_PYTHON to a Python that has one."
+  version=$(awk '/define TORCH_VERSION_M/ { printf "%s%s", dot, $3; dot = "." }' "$header")
+  [[ $(printf '%s\n' 2.11 "$version" | sort -V | head -n 1) == 2.11 ]] ||
+    fail "PyTorch $version in $torch_dir is too old. Set STRIDECHECK_PYTHON to a Python with 2.11 or 2.13."
+  [[ $version == 2.11 || $version == 2.13 ]] || echo "note: stridecheck is tested with PyTorch 2.11 and 2.13, not $version"
+  say "Testing PyTorch $version in $torch_dir"
+}
+
+# configure [CMAKE OPTION...]
+configure() {
+  find_compiler
+  find_torch
+  find_libraries
+  local options=(-DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE=-O2 -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+    "-DCMAKE_PREFIX_PATH=$libraries" "-DSTRIDECHECK_TORCH_DIR=$torch_dir")
+  if command -v ninja >/dev/null && [[ ! -f $build/CMakeCache.txt ]]; then options+=(-G Ninja); fi
+  if command -v ccache >/dev/null; then
+    options+=("-DCMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache)")
+    export CCACHE_DIR=${CCACHE_DIR:-$local_deps/ccache} CCACHE_SLOPPINESS=pch_defines,time_macros
+  fi
+  cmake -S "$root" -B "$build" --log-level=WARNING "${options[@]}" "$@"
+}
+
+job_count() {
+  local by_memory
+  by_memory=$(awk '/MemAvailable/ { print int($2 / 3145728) }' /proc/meminfo)
+  echo "${STRIDECHECK_JOBS:-$((by_memory < 1 ? 1 : by_memory < $(nproc) ? by_memory : $(nproc)))}"
+}
+
+# compile [TARGET]
+compile() {
+  say "Building"
+  cmake --build "$build" --parallel "$(job_count)" --target "${1:-all}"
+}

@@ -1,0 +1,87 @@
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <exception>
+#include <iostream>
+#include <stridecheck/ranks/agent_process.hpp>
+#include <stridecheck/version.hpp>
+#include <string>
+
+#include "commands.hpp"
+#include "machine.hpp"
+
+namespace stridecheck::program {
+namespace {
+
+void add_machine_options(CLI::App& command, Arguments& arguments) {
+  command.add_option("--world", arguments.options.world, "Ranks, from 1 to 8 (default 2)")->type_name("N");
+  command.add_option("--require-gpus", arguments.options.require_gpus, "Exit 2 unless there are this many GPUs")->type_name("N")->check(CLI::Range(0, 1024).description(""));
+}
+
+void add_run_options(CLI::App& command, Arguments& arguments) {
+  Options& options = arguments.options;
+  const auto repeatable = [&](const char* name, std::vector<std::string>& values, const char* help) {
+    return command.add_option(name, values, help)->allow_extra_args(false);
+  };
+  const auto set_device = [&options](const std::string& name) { options.device = detail::Field(name, "").choice<Device>("device", detail::device_names); };
+  const auto is_unsigned = [](const std::string& text) { return text.starts_with('-') ? "must not be negative" : ""; };
+  repeatable("--suite", arguments.suites, "A suite to run; may be repeated (default: all of the subject's)")->type_name("NAME");
+  repeatable("--subject", arguments.subjects, "A subject to test; may be repeated (default: all on the best backend)")->type_name("NAME");
+  add_machine_options(command, arguments);
+  command.add_option_function<std::string>("--device", set_device, "Where ranks run (default: cuda if there is a GPU)")->type_name("cpu|cuda");
+  command.add_option("--seed", options.seed, "The same seed gives the same draws (default: random)")->type_name("N")->check(is_unsigned);
+  command.add_option("--cases", options.cases, "Cases per suite (default 1000, or no limit with --time)")->type_name("N");
+  command.add_option("--time", options.seconds, "Time for the whole run")->type_name("SECONDS");
+  command.add_option("--deadline", options.deadline, "Time for one case (default 10, and 20 on a GPU)")->type_name("SECONDS");
+  repeatable("--known", arguments.known, "A known list; may be repeated (default: the shipped lists)")->type_name("FILE|none");
+  command.add_option("--accept", arguments.accept, "Add this run's findings to a known list")->type_name("FILE");
+  command.add_flag("--strict", options.strict, "Count a refusal as a finding");
+  command.add_option("--out", options.out, "Where case files go (default stridecheck-out)")->type_name("DIR");
+  command.add_flag("--quiet", options.quiet, "Show no progress");
+}
+
+int dispatch(int argc, char** argv) {
+  Arguments arguments;
+  arguments.program = argv[0];
+  CLI::App app("Checks that distributed code computes what one device would.", "stridecheck");
+  app.set_version_flag("--version", std::string(version));
+  app.require_subcommand(1);
+  app.footer("Exit status: 0 no new finding; 1 a new finding; 2 wrong usage, a bad file, or too little compared.");
+  CLI::App* run = app.add_subcommand("run", "Draw cases, run them, and shrink what fails");
+  CLI::App* replay = app.add_subcommand("replay", "Run case files");
+  CLI::App* list = app.add_subcommand("list", "Show the suites and subjects");
+  CLI::App* doctor = app.add_subcommand("doctor", "Show what this machine can run, and why not the rest");
+  replay->add_option("CASE.json", arguments.case_files, "Case files")->type_name("")->required();
+  add_run_options(*run, arguments);
+  add_run_options(*replay, arguments);
+  add_machine_options(*doctor, arguments);
+  for (CLI::App* command : {run, replay, list, doctor}) {
+    command->add_option("--json", arguments.json, "Write a JSON report; - for standard output")->type_name("FILE");
+  }
+  if (argc > 1 && argv[1][0] != '-' && app.get_subcommand_no_throw(argv[1]) == nullptr) {
+    throw Error(detail::unknown_name("command", argv[1], std::array{"run", "replay", "list", "doctor"}));
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? exit_passed : exit_unusable;
+  }
+  use_one_thread();
+  if (run->parsed()) return run_command(arguments);
+  if (replay->parsed()) return replay_command(arguments);
+  return list->parsed() ? list_command(arguments) : doctor_command(arguments);
+}
+
+}  // namespace
+}  // namespace stridecheck::program
+
+int main(int argc, char** argv) {
+  try {
+    stridecheck::serve_ranks_if_asked();
+    // A closed pipe, as after `| head`, must not cost the report and the case files.
+    static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+    return stridecheck::program::dispatch(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "stridecheck: " << error.what() << '\n';
+    return stridecheck::program::exit_unusable;
+  }
+}

@@ -1,0 +1,161 @@
+#include <algorithm>
+#include <filesystem>
+#include <iostream>
+#include <random>
+#include <stridecheck/report/json_report.hpp>
+#include <stridecheck/report/text_report.hpp>
+#include <stridecheck/search/known_list.hpp>
+#include <stridecheck/support/clock.hpp>
+#include <stridecheck/support/interrupt.hpp>
+
+#include "catalogue.hpp"
+#include "commands.hpp"
+#include "machine.hpp"
+#include "output.hpp"
+#include "shipped_lists.hpp"
+
+namespace stridecheck::program {
+namespace {
+
+using detail::cat;
+
+struct Job {
+  Entry entry;
+  detail::RunInputs inputs;
+};
+
+detail::KnownList load_known(const std::vector<std::string>& files) {
+  detail::KnownList known;
+  const auto add = [&](const detail::KnownList& list) { known.insert(known.end(), list.begin(), list.end()); };
+  if (files.empty()) {
+    for (const auto& [name, text] : shipped_lists()) add(detail::parse_known_list(text, std::string(name)));
+  }
+  for (const std::string& file : files) {
+    if (file != "none") add(detail::read_known_list(file));
+  }
+  return known;
+}
+
+detail::RunInputs inputs_for(const Arguments& arguments) {
+  detail::RunInputs inputs{arguments.options, {}, {}, [&arguments](const std::string& case_file) {
+    return cat(detail::shell_word(arguments.program), " replay ", detail::shell_word(case_file), arguments.options.strict ? " --strict" : "",
+               arguments.options.deadline ? cat(" --deadline ", *arguments.options.deadline) : "");
+  }};
+  if (!inputs.options.seed) inputs.options.seed = std::random_device()();
+  return inputs;
+}
+
+/// Everything that can be known to fail does so before the first case.
+void check_before_running(const Arguments& arguments, const std::vector<Job>& jobs, const Machine& machine) {
+  detail::validate(arguments.options);
+  for (const std::filesystem::path file : {arguments.json, arguments.accept}) {
+    if (std::filesystem::is_directory(file)) throw Error(cat(file.string(), " is a folder; name a file"));
+    if (!file.empty() && !file.string().starts_with("/dev/")) detail::require_writable_folder(file.parent_path());
+  }
+  if (std::filesystem::exists(arguments.accept)) detail::read_known_list(arguments.accept);
+  for (const auto& [entry, inputs] : jobs) {
+    const Device device = detail::choose_device(inputs.options, entry.subject, entry.device, machine.gpus);
+    if (device == Device::cuda && machine.gpus == 0) throw Error(cat(entry.subject, " needs a GPU here, but ", machine.why_no_gpu));
+  }
+}
+
+int exit_status(const std::vector<Result>& results) {
+  if (std::ranges::any_of(results, [](const Result& result) { return !result.problem.empty(); })) return exit_unusable;
+  if (std::ranges::any_of(results, [](const Result& result) { return result.new_findings() > 0; })) return exit_finding;
+  return std::ranges::all_of(results, &Result::passed) ? exit_passed : exit_unusable;
+}
+
+void write_files(const Arguments& arguments, const std::vector<Result>& results, const Machine& machine, std::ostream& out) {
+  if (!arguments.json.empty()) {
+    Json report = json_report(results);
+    report["machine"] = machine_json(machine);
+    write_json(arguments.json, report);
+  }
+  if (!arguments.accept.empty()) {
+    const int added = detail::accept_findings(arguments.accept, results);
+    out << "Added " << detail::counted(added, "finding") << " to " << arguments.accept << "; pass it to --known.\n";
+  }
+}
+
+int run_jobs(const Arguments& arguments, std::vector<Job> jobs, const Machine& machine) {
+  check_before_running(arguments, jobs, machine);
+  std::ostream& out = text_stream(arguments);
+  const detail::InterruptGuard interrupts;
+  const double until = detail::now() + arguments.options.seconds.value_or(detail::never);
+  out << "stridecheck " << version << ", LibTorch " << machine.libtorch << (machine.nccl.empty() ? "" : ", NCCL " + machine.nccl) << std::endl;
+  std::vector<Result> results;
+  for (auto& [entry, inputs] : jobs) {
+    // Time that one job leaves over goes to the rest.
+    const auto jobs_left = static_cast<double>(jobs.size() - results.size());
+    if (arguments.options.seconds) inputs.options.seconds = std::max((until - detail::now()) / jobs_left, 0.001);
+    try {
+      results.push_back(entry.run(inputs));
+    } catch (const Error& error) {
+      if (results.empty()) throw;
+      results.push_back({.target = {entry.suite, entry.subject}, .problem = error.what()});
+    }
+    out << '\n' << results.back() << std::flush;
+    if (!results.back().problem.empty()) std::cerr << "stridecheck: " << detail::first_line(results.back().problem) << '\n';
+    if (detail::InterruptGuard::interrupted()) break;
+  }
+  write_files(arguments, results, machine, out);
+  out << std::flush;
+  return exit_status(results);
+}
+
+Device preferred_device(const Arguments& arguments, const Machine& machine) {
+  return detail::choose_device(arguments.options, "", std::nullopt, machine.gpus);
+}
+
+std::vector<Job> replay_jobs(const Arguments& arguments, const detail::StoredCase& stored, const Machine& machine) {
+  const bool as_stored = arguments.subjects.empty();
+  const auto subjects = as_stored && !stored.subject.empty() ? std::vector{stored.subject} : arguments.subjects;
+  Entries entries;
+  try {
+    entries = select_entries({stored.suite}, subjects, stored.device.value_or(preferred_device(arguments, machine)));
+  } catch (const Error& error) {
+    throw Error(cat(stored.origin, ": ", error.what(), ". For a case from your own test, run that test with STRIDECHECK_REPLAY=",
+                    detail::shell_word(stored.origin), ", or pass --subject"));
+  }
+  std::vector<Job> jobs;
+  for (const Entry& entry : entries) {
+    jobs.push_back({entry, inputs_for(arguments)});
+    Options& options = jobs.back().inputs.options;
+    if (as_stored && !entry.device && !options.device && options.require_gpus == 0) options.device = stored.device;
+    jobs.back().inputs.replay = {stored};
+  }
+  return jobs;
+}
+
+}  // namespace
+
+int run_command(const Arguments& arguments) {
+  const Machine machine = inspect_machine();
+  detail::RunInputs inputs = inputs_for(arguments);
+  inputs.known = load_known(arguments.known);
+  std::vector<Job> jobs;
+  for (const Entry& entry : select_entries(arguments.suites, arguments.subjects, preferred_device(arguments, machine))) jobs.push_back({entry, inputs});
+  return run_jobs(arguments, std::move(jobs), machine);
+}
+
+int replay_command(const Arguments& arguments) {
+  const Machine machine = inspect_machine();
+  std::vector<Job> jobs;
+  for (const std::string& file : arguments.case_files) {
+    for (Job& job : replay_jobs(arguments, detail::read_case_file(file), machine)) {
+      // Cases of one subject share its ranks.
+      const auto same = std::ranges::find_if(jobs, [&](const Job& other) {
+        return other.entry.suite == job.entry.suite && other.entry.subject == job.entry.subject &&
+               other.inputs.options.device == job.inputs.options.device;
+      });
+      if (same == jobs.end()) {
+        jobs.push_back(std::move(job));
+      } else {
+        same->inputs.replay.push_back(job.inputs.replay.front());
+      }
+    }
+  }
+  return run_jobs(arguments, std::move(jobs), machine);
+}
+
+}  // namespace stridecheck::program

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+namespace stridecheck::program {
+
+struct ShippedList {
+  std::string_view name;
+  std::string_view text;
+};
+
+/// The files of properties/known, as they were when the program was built.
+std::vector<ShippedList> shipped_lists();
+
+}  // namespace stridecheck::program

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <stridecheck/collectives/operation.hpp>
+#include <stridecheck/collectives/reduce_op.hpp>
+#include <stridecheck/layout/dtype.hpp>
+#include <stridecheck/layout/layout.hpp>
+#include <vector>
+
+namespace stridecheck {
+
+enum class Argument : std::uint8_t { tensor, input, output };
+
+/// One tensor of one rank's call.
+struct Slot {
+  int rank = 0;
+  Argument argument = Argument::tensor;
+  int index = 0;  ///< The place in a list.
+
+  auto operator<=>(const Slot&) const = default;
+};
+
+/// One collective call on every rank, with all of its inputs fixed.
+struct CollectiveCase {
+  Operation operation = Operation::all_reduce;
+  int world = 2;
+  Dtype dtype = Dtype::float32;
+  Shape shape{};  ///< Of one rank's piece.
+  ReduceOp reduce_op{};
+  int root = 0;  ///< For `send`, the sender. Equal to `world` in a case that must be rejected.
+  int peer = 0;  ///< For `send`, the receiver.
+  /// The first dimension of each piece, if they differ: by rank, or for all-to-all by sender and then receiver.
+  std::vector<std::int64_t> splits{};
+  bool stacked = false;      ///< The whole has a new first dimension, rather than a longer one.
+  bool in_place = false;     ///< The piece is this rank's slice of the whole.
+  bool extra_piece = false;  ///< One piece too many, which must be rejected.
+  bool full_range = false;   ///< Any values, rather than ones that no order of reduction rounds.
+  int exponent = 0;          ///< Exact floating values are multiples of 2^exponent.
+  std::uint32_t seed = 0;
+  std::map<Slot, Layout> layouts{};  ///< A tensor that is not here is contiguous.
+
+  bool operator==(const CollectiveCase&) const = default;
+};
+
+}  // namespace stridecheck

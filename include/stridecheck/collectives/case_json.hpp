@@ -1,0 +1,139 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <stridecheck/collectives/buffers.hpp>
+#include <stridecheck/collectives/case.hpp>
+#include <stridecheck/collectives/edits.hpp>
+#include <stridecheck/collectives/inputs.hpp>
+#include <stridecheck/layout/layout_json.hpp>
+#include <stridecheck/support/device.hpp>
+#include <stridecheck/support/json.hpp>
+#include <string>
+#include <vector>
+
+namespace stridecheck {
+namespace detail {
+
+inline constexpr std::int64_t max_case_bytes = std::int64_t{1} << 30;
+
+/// The key, if it is there. An error if it is there and means nothing for this case.
+inline std::optional<Field> find_if_meant(const Field& field, const std::string& key, bool meant, const CollectiveCase& call) {
+  auto found = field.find(key);
+  if (found && !meant) found->fail(cat("this means nothing for this ", name(call.operation), " case; remove it"));
+  return found;
+}
+
+inline void read_reduction(const Field& field, CollectiveCase& call) {
+  if (const auto op = find_if_meant(field, "reduce_op", signature(call.operation).reduces, call)) {
+    call.reduce_op = op->choice<ReduceOp::Kind>("reduce op", reduce_op_names);
+    const bool must_be_rejected = call.reduce_op.is_bitwise() && !is_complex(call.dtype);
+    if (!is_defined_on(call.reduce_op, call.dtype) && !must_be_rejected) {
+      op->fail(cat("c10d defines no ", name(call.reduce_op), " of ", name(call.dtype), "; change one of the two"));
+    }
+  }
+  if (const auto factor = find_if_meant(field, "factor", call.reduce_op.kind == ReduceOp::premul_sum, call)) {
+    call.reduce_op.factor = factor->number();
+    const double size = std::abs(call.reduce_op.factor);
+    if (size > largest_factor || size < 1 / largest_factor) factor->fail("expected a magnitude from 0.25 to 4");
+  }
+}
+
+inline void read_ranks(const Field& field, CollectiveCase& call) {
+  const bool sends = call.operation == Operation::send;
+  if (const auto world = field.find("world")) call.world = world->integer(sends ? 2 : 1, max_world);
+  if (const auto root = find_if_meant(field, "root", signature(call.operation).has_root, call)) {
+    call.root = root->integer(0, sends ? call.world - 1 : call.world);
+  }
+  if (sends) call.peer = (call.root + 1) % call.world;
+  if (const auto peer = find_if_meant(field, "peer", sends, call)) {
+    call.peer = peer->integer(0, call.world - 1);
+    if (call.peer == call.root) peer->fail("the receiver is the sender; choose another rank");
+  }
+}
+
+inline void read_sizes(const Field& field, CollectiveCase& call) {
+  call.shape = read_shape(field.at("shape"));
+  const int count = split_count(call.operation, call.world);
+  if (const auto splits = find_if_meant(field, "splits", count > 0 && !call.shape.empty(), call)) {
+    call.splits = splits->integers(0, max_extent);
+    if (std::ssize(call.splits) != count) splits->fail(cat("expected ", count, " sizes for ", counted(call.world, "rank")));
+    Shape largest = call.shape;
+    largest[0] = std::ranges::max(call.splits);
+    read_shape({Json(largest), "case.splits"});
+  }
+  const auto flag = [&](const std::string& key, bool meant) { return field.flag(key) && find_if_meant(field, key, meant, call); };
+  call.stacked = flag("stacked", pairs_piece_with_whole(call.operation));
+  call.in_place = flag("in_place", pairs_piece_with_whole(call.operation));
+  call.extra_piece = flag("extra_piece", signature(call.operation).input != Form::tensor && !call.in_place && call.splits.empty());
+}
+
+inline void read_layout(const Field& entry, const std::vector<Buffer>& buffers, CollectiveCase& call) {
+  entry.allow_only({"rank", "argument", "index", "strides", "offset", "conjugate", "negative"});
+  Slot slot{entry.at("rank").integer(0, call.world - 1)};
+  if (const auto argument = entry.find("argument")) slot.argument = argument->choice<Argument>("argument", argument_names);
+  if (const auto index = entry.find("index")) slot.index = index->integer(0, call.world);
+  const auto buffer = std::ranges::find(buffers, slot, &Buffer::slot);
+  if (buffer == buffers.end()) {
+    std::vector<std::string> passed;
+    for (const Buffer& other : buffers) {
+      if (other.slot.rank == slot.rank) passed.push_back(argument_text(call, other.slot));
+    }
+    entry.fail(cat("rank ", slot.rank, " has no such tensor; set \"argument\" and \"index\" to one of ", bracketed(passed)));
+  }
+  const Layout layout = read_placement(entry, buffer->layout.shape);
+  require_usable(entry, layout, call.dtype, !buffer->writable.empty());
+  if (!call.layouts.emplace(slot, layout).second) entry.fail("this tensor has a layout already; merge the two entries");
+}
+
+}  // namespace detail
+
+/// Writes only what differs from the defaults, beside the operation, world, dtype and shape.
+inline void to_json(Json& json, const CollectiveCase& call) {
+  json = {{"operation", name(call.operation)}, {"world", call.world}, {"dtype", name(call.dtype)}, {"shape", call.shape}};
+  if (call.reduce_op.kind != ReduceOp::sum) json["reduce_op"] = name(call.reduce_op);
+  if (call.reduce_op.kind == ReduceOp::premul_sum) json["factor"] = call.reduce_op.factor;
+  if (call.root != 0) json["root"] = call.root;
+  if (call.operation == Operation::send) json["peer"] = call.peer;
+  if (!call.splits.empty()) json["splits"] = call.splits;
+  if (call.stacked) json["stacked"] = true;
+  if (call.in_place) json["in_place"] = true;
+  if (call.extra_piece) json["extra_piece"] = true;
+  if (call.full_range) json["full_range"] = true;
+  if (call.exponent != 0) json["exponent"] = call.exponent;
+  if (call.seed != 0) json["seed"] = call.seed;
+  for (const auto& [slot, layout] : call.layouts) {
+    Json entry{{"rank", slot.rank}};
+    if (slot.argument != Argument::tensor) entry["argument"] = detail::argument_names[static_cast<std::size_t>(slot.argument)];
+    if (detail::form_of(call, slot.argument) == detail::Form::list) entry["index"] = slot.index;
+    detail::write_placement(entry, layout);
+    json["layouts"].push_back(std::move(entry));
+  }
+}
+
+inline void from_json(const Json& json, CollectiveCase& call) {
+  const detail::Field field(json, "case");
+  field.allow_only({"operation", "world", "dtype", "shape", "reduce_op", "factor", "root", "peer", "splits", "stacked",
+                    "in_place", "extra_piece", "full_range", "exponent", "seed", "layouts"});
+  call = {.operation = field.at("operation").choice<Operation>("operation", detail::operation_names)};
+  if (const auto dtype = field.find("dtype")) call.dtype = detail::read_dtype(*dtype);
+  detail::read_ranks(field, call);
+  detail::read_sizes(field, call);
+  detail::read_reduction(field, call);
+  call.full_range = field.flag("full_range");
+  if (const auto exponent = field.find("exponent")) call.exponent = exponent->integer(detail::lowest_exponent, detail::highest_exponent);
+  if (const auto seed = field.find("seed")) call.seed = seed->integer<std::uint32_t>(0, std::numeric_limits<std::uint32_t>::max());
+  detail::drop_what_has_no_effect(call);
+  if (const auto layouts = field.find("layouts")) {
+    const auto buffers = detail::all_buffers(call);
+    for (const detail::Field& entry : layouts->items()) detail::read_layout(entry, buffers, call);
+  }
+  std::int64_t bytes = 0;
+  for (const auto& buffer : detail::all_buffers(call)) bytes += detail::StorageImage::storage_size(buffer.layout, call.dtype) * item_size(call.dtype);
+  if (bytes > detail::max_case_bytes) field.fail(detail::cat("its tensors take ", bytes >> 20, " MiB, and the limit is 1024; make them smaller"));
+}
+
+}  // namespace stridecheck

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <stridecheck/collectives/buffers.hpp>
+#include <stridecheck/collectives/case.hpp>
+#include <stridecheck/collectives/edits.hpp>
+#include <stridecheck/collectives/inputs.hpp>
+#include <stridecheck/layout/dice.hpp>
+#include <stridecheck/layout/draw.hpp>
+#include <vector>
+
+namespace stridecheck::detail {
+
+inline ReduceOp draw_reduce_op(Dice& dice, Dtype dtype) {
+  if (dice.percent(25)) return ReduceOp::sum;
+  for (;;) {
+    const auto kind = static_cast<ReduceOp::Kind>(dice.between<std::size_t>(0, reduce_op_names.size() - 1));
+    if (is_defined_on(kind, dtype)) return {kind, kind == ReduceOp::premul_sum ? dice.pick({0.5, 0.25, 2.0, -1.0, 3.0, 0.3}) : 1};
+  }
+}
+
+inline void draw_sizes(Dice& dice, CollectiveCase& call) {
+  // A million elements a rank crosses Gloo's 1 MiB segments and NCCL's protocol and chunk limits.
+  constexpr std::int64_t most_elements = std::int64_t{1} << 20;
+  const int pieces = signature(call.operation).input == Form::tensor ? 1 : call.world;
+  call.shape = dice.percent(2) ? draw_large_shape(dice, most_elements / pieces) : draw_small_shape(dice);
+  if (!call.shape.empty() && dice.percent(30)) {
+    call.splits.resize(static_cast<std::size_t>(split_count(call.operation, call.world)));
+    for (std::int64_t& split : call.splits) split = dice.between<std::int64_t>(dice.percent(25) ? 0 : 1, call.shape[0] + 1);
+  }
+  if (pairs_piece_with_whole(call.operation)) {
+    call.stacked = dice.percent(25);
+    call.in_place = dice.percent(25);
+  }
+}
+
+/// One of the mistakes that this operation's caller can make.
+inline void draw_mistake(Dice& dice, CollectiveCase& call) {
+  const Signature forms = signature(call.operation);
+  if (element_count(call.shape) == 0) return;
+  if (forms.reduces && is_floating(call.dtype) && !is_complex(call.dtype) && dice.percent(50)) {
+    call.reduce_op = dice.pick({ReduceOp::band, ReduceOp::bor, ReduceOp::bxor});
+  } else if (forms.has_root && call.operation != Operation::send && dice.percent(50)) {
+    call.root = call.world;
+  } else if (forms.input != Form::tensor) {
+    call.extra_piece = true;
+  }
+}
+
+inline void draw_layouts(Dice& dice, CollectiveCase& call) {
+  const std::vector<Buffer> buffers = all_buffers(call);
+  const auto awkward = [&](const Buffer& buffer) {
+    return draw_awkward_layout(dice, buffer.layout.shape, call.dtype, buffer.writable.empty() ? Access::read : Access::write);
+  };
+  const int style = dice.between(0, 99);
+  if (style < 8) return;
+  if (style < 23) {  // All alike, as when every rank runs the same code.
+    const Layout common = awkward(dice.pick(buffers));
+    for (const Buffer& buffer : buffers) call.layouts[buffer.slot] = common;
+  } else if (style < 60) {  // One alone, so that no other argument's check stops the call first.
+    const Buffer buffer = dice.pick(buffers);
+    call.layouts[buffer.slot] = awkward(buffer);
+  } else {
+    const int share = dice.pick({30, 60, 100});
+    for (const Buffer& buffer : buffers) {
+      if (dice.percent(share)) call.layouts[buffer.slot] = awkward(buffer);
+    }
+  }
+}
+
+inline CollectiveCase draw_collective(Dice& dice, Operation operation, int world) {
+  CollectiveCase call{.operation = operation, .world = world, .dtype = draw_dtype(dice)};
+  draw_sizes(dice, call);
+  if (signature(operation).reduces) call.reduce_op = draw_reduce_op(dice, call.dtype);
+  if (signature(operation).has_root) call.root = dice.between(0, world - 1);
+  if (operation == Operation::send) call.peer = (call.root + dice.between(1, world - 1)) % world;
+  call.full_range = dice.percent(30);
+  call.exponent = dice.percent(30) ? dice.between(lowest_exponent, highest_exponent) : 0;
+  call.seed = dice.word();
+  drop_what_has_no_effect(call);
+  // A mistake comes on plain layouts, where nothing else gives the subject a reason to reject the call.
+  if (dice.percent(2)) {
+    draw_mistake(dice, call);
+  } else {
+    draw_layouts(dice, call);
+  }
+  conform(call);
+  return call;
+}
+
+}  // namespace stridecheck::detail

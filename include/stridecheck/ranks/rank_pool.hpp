@@ -1,0 +1,178 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <stridecheck/ranks/agent_process.hpp>
+#include <stridecheck/ranks/placement.hpp>
+#include <stridecheck/ranks/rank_report.hpp>
+#include <stridecheck/support/clock.hpp>
+#include <stridecheck/support/device.hpp>
+#include <stridecheck/support/json.hpp>
+#include <string>
+#include <thread>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace stridecheck::detail {
+
+struct RankRequest {
+  int world = 2;
+  std::string payload{};
+  double deadline = 10;
+  bool fresh = false;  ///< Use ranks that have run no case.
+  /// Seconds for which a failed rank's peers may still finish.
+  std::function<double(const RankReport&)> grace = [](const RankReport& /*failed*/) { return 0.25; };
+};
+
+/// Runs cases on groups of rank processes that stay alive between cases.
+class RankPool {
+ public:
+  RankPool(std::size_t worker, Device device, int visible_gpus)
+      : worker_(worker), device_(device), visible_gpus_(visible_gpus) {}
+
+  /// A group in which any rank did not return is replaced.
+  std::vector<RankReport> run(const RankRequest& request) {
+    if (request.fresh) discard_used(request.world);
+    Group& group = acquire(request.world);
+    group.used = true;
+    for (RankReport& rank : group.ranks) {
+      if (!rank.failed()) rank = {};
+    }
+    agent_.send({Message::run_case, group.id, 0, request.payload});
+    await(group, now() + request.deadline, request.grace);
+    if (!group.any(&RankReport::failed) && group.any(is_busy)) probe(group);
+    if (group.all_returned()) return take_results(group);
+    auto reports = std::move(group.ranks);
+    discard_used(request.world);
+    return reports;
+  }
+
+  /// Ends the group that ran the last case of this world size.
+  void discard_used(int world) {
+    if (stop_if([&](const Group& group) { return group.world == world && group.used; }) == 0) return;
+    // A subject that has failed once will again, and a GPU group takes a second to form.
+    const int cores = static_cast<int>(std::thread::hardware_concurrency());
+    const int spares = device_ == Device::cuda ? std::clamp(cores / (2 * world), 1, 4) : std::min(cores / (2 * world), 1);
+    while (std::count_if(groups_.begin(), groups_.end(), [&](const Group& group) { return group.world == world; }) <= spares) {
+      start(world);
+    }
+  }
+
+ private:
+  static bool is_busy(const RankReport& rank) { return rank.state == RankReport::State::busy; }
+
+  struct Group {
+    std::uint32_t id;
+    int world;
+    std::vector<RankReport> ranks;
+    bool used = false;
+    int arrivals = 0;
+
+    template <class Test>
+    [[nodiscard]] bool any(Test test) const {
+      return std::ranges::any_of(ranks, test);
+    }
+    [[nodiscard]] bool all_returned() const { return !any(is_busy) && !any(&RankReport::failed); }
+  };
+
+  static std::vector<RankReport> take_results(Group& group) {
+    std::vector<RankReport> reports(group.ranks.size());
+    reports.swap(group.ranks);
+    return reports;
+  }
+
+  Group& start(int world) {
+    Json seats = Json::array();
+    for (const Seat& seat : place_ranks(world, device_, visible_gpus_).seats) {
+      seats.push_back({{"gpu", seat.gpu}, {"environment", seat.environment}});
+    }
+    Frame frame{Message::start_group, ++last_id_};
+    Json::to_cbor(Json{{"worker", worker_}, {"seats", seats}}, frame.payload);
+    agent_.send(frame);
+    groups_.push_back({last_id_, world, std::vector<RankReport>(seats.size())});
+    return groups_.back();
+  }
+
+  template <class Test>
+  std::size_t stop_if(Test test) {
+    return groups_.remove_if([&](const Group& group) {
+      if (!test(group)) return false;
+      agent_.send({Message::stop_group, group.id});
+      return true;
+    });
+  }
+
+  Group& acquire(int world) {
+    constexpr double start_seconds = 120;
+    // Shrinking moves between two world sizes. More would only hold memory.
+    if (world != recent_world_) {
+      stop_if([&](const Group& group) { return group.world != world && group.world != recent_world_; });
+      recent_world_ = world;
+    }
+    for (bool retried = false;; retried = true) {
+      const auto oldest = std::find_if(groups_.begin(), groups_.end(), [&](const Group& group) { return group.world == world; });
+      Group& group = oldest != groups_.end() ? *oldest : start(world);
+      if (group.used) return group;
+      await(group, now() + start_seconds, [](const RankReport& /*failed*/) { return 0.0; });
+      if (group.all_returned()) return group;
+      if (retried || !group.any(&RankReport::failed)) throw Error(start_failure(group));
+      stop_if([&](const Group& other) { return other.world == world; });
+    }
+  }
+
+  static std::string start_failure(const Group& group) {
+    const auto first = std::ranges::min_element(group.ranks, {}, [](const RankReport& rank) {
+      return std::tuple(!rank.failed(), !is_busy(rank), rank.order);
+    });
+    return printable(cat("the ranks could not start: rank ", first - group.ranks.begin(), ": ",
+                         first->failed() ? first_line(first->payload) : "no answer in two minutes", '\n', first->output,
+                         "Check the subject's constructor, and see `stridecheck doctor`"));
+  }
+
+  void await(Group& group, double until, const std::function<double(const RankReport&)>& grace) {
+    for (bool in_grace = false; group.any(is_busy);) {
+      const auto failed = std::ranges::find_if(group.ranks, &RankReport::failed);
+      if (!in_grace && failed != group.ranks.end()) {
+        in_grace = true;
+        until = now() + grace(*failed);
+      }
+      if (!handle_frame(until)) return;
+    }
+  }
+
+  void probe(Group& group) {
+    constexpr double answer_seconds = 0.5;
+    agent_.send({Message::probe, group.id});
+    const double until = now() + answer_seconds;
+    while (group.any([](const RankReport& rank) { return is_busy(rank) && !rank.progress; }) && handle_frame(until)) {
+    }
+  }
+
+  bool handle_frame(double until) {
+    auto frame = agent_.receive(until);
+    if (!frame) return false;
+    const auto group = std::ranges::find(groups_, frame->group, &Group::id);
+    if (group == groups_.end()) return true;
+    if (frame->kind == Message::store_write) {
+      agent_.send(*frame);
+      return now() < until;
+    }
+    RankReport& rank = group->ranks.at(frame->rank);
+    rank.record(*std::move(frame), ++group->arrivals);
+    return true;
+  }
+
+  std::size_t worker_;
+  Device device_;
+  int visible_gpus_;
+  AgentProcess agent_;
+  std::list<Group> groups_;  // Oldest first, so the one in use comes before its spares.
+  std::uint32_t last_id_ = 0;
+  int recent_world_ = 0;
+};
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <memory>
+#include <stridecheck/ranks/channel.hpp>
+#include <stridecheck/ranks/control_link.hpp>
+#include <stridecheck/ranks/worker.hpp>
+#include <stridecheck/support/json.hpp>
+#include <string>
+#include <utility>
+
+namespace stridecheck::detail {
+
+/// Sends word of a crash before the process's sockets close. Peers fail as soon as those do, and may be gone
+/// before the culprit is, so the order of exits would not show who failed first.
+class LastWords {
+ public:
+  static void arrange(int socket) {
+    socket_ = socket;
+    owner_ = ::getpid();
+    struct sigaction action {};
+    action.sa_flags = static_cast<int>(SA_RESETHAND);
+    action.sa_handler = [](int signal) {
+      say(signal);
+      static_cast<void>(std::raise(signal));
+    };
+    for (const int signal : {SIGSEGV, SIGABRT, SIGBUS, SIGFPE, SIGILL}) sigaction(signal, &action, nullptr);
+    // Static destructors belong to the driver's program and may block on a group that is still alive.
+    ::on_exit(
+        [](int status, void* /*unused*/) {
+          say(0);
+          ::_exit(status);
+        },
+        nullptr);
+  }
+
+ private:
+  static void say(int signal) {
+    const struct {
+      FrameHeader header;
+      std::int32_t signal;
+    } frame{{Message::dying, 0, 0, sizeof(std::int32_t)}, signal};
+    if (::getpid() == owner_) ::send(socket_, &frame, sizeof frame, MSG_NOSIGNAL | MSG_DONTWAIT);
+  }
+
+  static inline int socket_ = -1;
+  static inline pid_t owner_ = 0;
+};
+
+struct RankEnds {
+  Descriptor cases;
+  Descriptor control;
+  Descriptor output;
+};
+
+inline std::string current_exception_text() {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "an exception that is not a std::exception";
+  }
+}
+
+inline void prepare_rank_process(const RankEnds& ends, const Json& environment, pid_t agent) {
+  ::setpgid(0, 0);
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (::getppid() != agent) ::_exit(EXIT_FAILURE);
+  ::prctl(PR_SET_NAME, "stridecheck-rnk");
+  const rlimit no_core_files{0, 0};
+  ::setrlimit(RLIMIT_CORE, &no_core_files);
+  // Without wake-up preemption a round trip on busy cores takes half as long.
+  const sched_param no_priority{};
+  ::sched_setscheduler(0, SCHED_BATCH, &no_priority);
+  sigset_t none;
+  sigemptyset(&none);
+  ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  ::dup2(ends.output.get(), STDOUT_FILENO);
+  ::dup2(ends.output.get(), STDERR_FILENO);
+  static_cast<void>(std::setvbuf(stdout, nullptr, _IONBF, 0));
+  for (const auto& item : environment.items()) ::setenv(item.key().c_str(), item.value().get<std::string>().c_str(), 1);
+  LastWords::arrange(ends.control.get());
+}
+
+/// The life of a forked rank. It stays alive after an error, so that its peers see no closed connection.
+[[noreturn]] inline void run_rank(RankEnds ends, const Json& group, std::uint32_t rank, pid_t agent) {
+  const Json& seat = group["seats"][rank];
+  prepare_rank_process(ends, seat["environment"], agent);
+  Channel cases(std::move(ends.cases));
+  ControlLink link(std::move(ends.control), rank);
+  std::unique_ptr<Worker> worker;
+  try {
+    const auto make = Registry::instance().factories.at(group["worker"].get<std::size_t>());
+    worker = make({static_cast<int>(rank), static_cast<int>(group["seats"].size()), seat["gpu"].get<int>(), &link});
+    link.answer_probes_with([&worker] { return worker->progress(); });
+    cases.send({.kind = Message::ready});
+    while (const auto request = cases.receive()) cases.send({.kind = Message::result, .payload = worker->run(request->payload)});
+  } catch (...) {
+    const std::string text = current_exception_text();
+    if (worker && worker->is_broken()) {
+      static_cast<void>(std::fprintf(stderr, "%s\n", text.c_str()));
+      std::abort();
+    }
+    cases.send({.kind = Message::error, .payload = text});
+    while (cases.receive()) {
+    }
+  }
+  ::_exit(EXIT_SUCCESS);
+}
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <stridecheck/ranks/control_link.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace stridecheck::detail {
+
+struct RankContext {
+  int index;
+  int world;
+  int gpu;  ///< The CUDA ordinal, or -1 on the CPU.
+  ControlLink* link;
+};
+
+/// What a rank process runs: serialised cases in, serialised observations out.
+class Worker {
+ public:
+  Worker() = default;
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  virtual ~Worker() = default;
+
+  virtual std::string run(std::string_view request) = 0;
+
+  /// Collectives entered in this case. In a hang, the rank with the fewest is the one the others wait for.
+  virtual std::int64_t progress() { return 0; }
+
+  /// After an exception: whether the process is past use, as after a device-side assert.
+  virtual bool is_broken() { return false; }
+};
+
+/// The agent is the same binary as the driver, so a worker has the same position here in both.
+struct Registry {
+  using Factory = std::unique_ptr<Worker> (*)(const RankContext&);
+
+  std::vector<Factory> factories;
+  bool agent_entry_exists = false;
+
+  static Registry& instance() {
+    static Registry registry;
+    return registry;
+  }
+};
+
+/// Naming `id` anywhere registers the worker during static initialisation.
+template <class ConcreteWorker>
+struct Registered {
+  static std::size_t add() noexcept {
+    auto& factories = Registry::instance().factories;
+    factories.push_back([](const RankContext& context) -> std::unique_ptr<Worker> { return std::make_unique<ConcreteWorker>(context); });
+    return factories.size() - 1;
+  }
+
+  static inline const std::size_t id = add();
+};
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <stridecheck/search/result.hpp>
+#include <stridecheck/support/json.hpp>
+#include <stridecheck/version.hpp>
+#include <utility>
+#include <vector>
+
+namespace stridecheck {
+namespace detail {
+
+inline Json target_json(const Target& target) {
+  return {{"suite", target.suite}, {"subject", target.subject}, {"backend", target.backend}, {"device", name(target.device)}};
+}
+
+inline Json finding_json(const Target& target, const Finding& finding) {
+  const Outcome& outcome = finding.outcome;
+  Json json = target_json(target);
+  json.update({{"verdict", name(outcome.verdict)},
+               {"operation", finding.operation},
+               {"trigger", finding.trigger},
+               {"known", finding.known},
+               {"flaky", finding.flaky()},
+               {"reruns", finding.reruns},
+               {"recurrences", finding.recurrences},
+               {"occurrences", finding.occurrences},
+               {"shrunk", finding.shrunk},
+               {"elements", finding.elements},
+               {"world", finding.world},
+               {"rank", outcome.rank},
+               {"summary", outcome.summary},
+               {"details", outcome.details},
+               {"output", outcome.output},
+               {"description", finding.description},
+               {"case", finding.witness},
+               {"case_file", finding.case_file},
+               {"replay", finding.replay_command}});
+  return json;
+}
+
+inline Json verdicts_json(const std::vector<Result>& results) {
+  Json json;
+  for (std::size_t i = 0; i < verdict_names.size(); ++i) {
+    std::int64_t count = 0;
+    for (const Result& result : results) count += result.count(static_cast<Verdict>(i));
+    json[std::string(verdict_names[i])] = count;
+  }
+  return json;
+}
+
+inline Json run_json(const Result& result) {
+  Json json = target_json(result.target);
+  json.update({{"world", result.world},
+               {"placement", result.placement},
+               {"seed", result.seed},
+               {"cases", result.cases()},
+               {"compared", result.compared()},
+               {"exact_matches", result.exact_matches},
+               {"steered", result.steered},
+               {"seconds", result.seconds},
+               {"verdicts", verdicts_json({result})},
+               {"coverage", result.coverage},
+               {"refusals", result.refusals},
+               {"problem", result.problem},
+               {"passed", result.passed()}});
+  return json;
+}
+
+}  // namespace detail
+
+/// The report for a script. docs/files.md describes it.
+inline Json json_report(const std::vector<Result>& results) {
+  Json runs = Json::array();
+  Json findings = Json::array();
+  Json fixed = Json::array();
+  std::int64_t cases = 0;
+  double seconds = 0;
+  for (const Result& result : results) {
+    runs.push_back(detail::run_json(result));
+    for (const Finding& finding : result.findings) findings.push_back(detail::finding_json(result.target, finding));
+    for (const Finding& finding : result.fixed) {
+      fixed.push_back(detail::target_json(result.target));
+      fixed.back().update({{"verdict", name(finding.outcome.verdict)}, {"operation", finding.operation}, {"trigger", finding.trigger}});
+    }
+    cases += result.cases();
+    seconds += result.seconds;
+  }
+  return {{"format", file_format},
+          {"version", version},
+          {"seed", results.empty() ? 0 : results.front().seed},
+          {"cases", cases},
+          {"seconds", seconds},
+          {"passed", !results.empty() && std::ranges::all_of(results, &Result::passed)},
+          {"interrupted", std::ranges::any_of(results, &Result::interrupted)},
+          {"verdicts", detail::verdicts_json(results)},
+          {"findings", std::move(findings)},
+          {"fixed", std::move(fixed)},
+          {"runs", std::move(runs)}};
+}
+
+}  // namespace stridecheck

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <iomanip>
+#include <map>
+#include <ostream>
+#include <sstream>
+#include <stridecheck/search/result.hpp>
+#include <stridecheck/support/text.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace stridecheck {
+namespace detail {
+
+inline std::string trigger_text(const Finding& finding) {
+  if (finding.trigger.empty()) return "no trigger";
+  return "trigger: " + join(finding.trigger, " + ");
+}
+
+inline std::string headline(const Finding& finding) {
+  std::string text = cat(name(finding.outcome.verdict), " in ", finding.operation, " (", trigger_text(finding), ')');
+  if (finding.flaky()) text += cat(", flaky: recurred in ", finding.recurrences, " of ", finding.reruns, " reruns");
+  return text;
+}
+
+inline void write_finding(std::ostream& out, const Finding& finding, bool replayed) {
+  constexpr std::size_t output_lines = 12;
+  out << '\n' << (replayed ? "FAILED " : "NEW ") << headline(finding) << '\n';
+  for (const std::string& line : finding.description) out << "    " << line << '\n';
+  if (!finding.shrunk) out << "    (not fully shrunk: the budget ran out)\n";
+  out << "  " << finding.outcome.summary << '\n';
+  for (const std::string& line : finding.outcome.details) out << "    " << line << '\n';
+  const auto lines = split_lines(finding.outcome.output);
+  if (!lines.empty()) out << "  rank " << finding.outcome.rank << " printed:\n";
+  for (std::size_t i = lines.size() - std::min(lines.size(), output_lines); i < lines.size(); ++i) {
+    out << "    | " << lines[i].substr(0, 300) << '\n';
+  }
+  if (finding.case_file.empty()) {
+    out << "  case (its file could not be written): " << compact_text(finding.witness) << '\n';
+  } else {
+    out << "  replay: " << finding.replay_command << '\n';
+  }
+}
+
+/// A label, then the items wrapped under one another.
+inline void write_row(std::ostream& out, std::string_view label, const std::vector<std::string>& items) {
+  constexpr std::size_t indent = 14;
+  constexpr std::size_t width = 100;
+  if (items.empty()) return;
+  std::string line = cat("  ", std::left, std::setw(indent - 3), label, ' ');
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (i > 0 && line.size() + 1 + items[i].size() > width) {
+      out << line << '\n';
+      line.assign(indent, ' ');
+    } else if (i > 0) {
+      line += ' ';
+    }
+    line += items[i] + (i + 1 < items.size() ? "," : "");
+  }
+  out << line << '\n';
+}
+
+inline void write_known(std::ostream& out, const Result& result) {
+  std::map<std::string, std::vector<std::string>> by_operation;
+  for (const Finding& finding : result.findings) {
+    if (!finding.known) continue;
+    const std::string trigger = finding.trigger.empty() ? "any case" : join(finding.trigger, " + ");
+    by_operation[finding.operation].push_back(cat(trigger, " (", name(finding.outcome.verdict), finding.flaky() ? ", flaky)" : ")"));
+  }
+  if (!by_operation.empty()) out << "\nKnown faults that are still there:\n";
+  for (const auto& [operation, faults] : by_operation) write_row(out, operation, faults);
+  if (!result.fixed.empty()) out << "\nKnown faults that are fixed, or absent from this version:\n";
+  for (const Finding& finding : result.fixed) out << "  " << headline(finding) << '\n';
+}
+
+inline void write_coverage(std::ostream& out, const Result& result) {
+  std::map<std::string, std::vector<std::string>> topics;
+  for (const auto& [label, count] : result.coverage) {
+    const std::size_t slash = label.find('/');
+    topics[slash == std::string::npos ? "other" : label.substr(0, slash)].push_back(cat(label.substr(slash + 1), ' ', count));
+  }
+  if (!topics.empty()) out << "\nCovered, in compared cases:\n";
+  for (const auto& [topic, items] : topics) write_row(out, topic, items);
+  if (!result.refusals.empty()) out << "\nRefused, as the subject's contract allows:\n";
+  for (const auto& [reason, count] : result.refusals) out << std::right << std::setw(8) << count << "  " << reason << '\n';
+}
+
+inline std::string conclusion(const Result& result) {
+  if (!result.problem.empty()) return "STOPPED: " + result.problem;
+  if (result.new_findings() > 0) return "FAILED: " + counted(result.new_findings(), result.replayed ? "case" : "new finding");
+  if (result.interrupted) return "INTERRUPTED: no new finding so far";
+  if (!result.compared_enough()) {
+    return cat("NOT PASSED: only ", result.compared(), " of ", counted(result.cases(), "case"),
+               " could be compared, and it takes half and at least one. Run more cases, or see what was refused");
+  }
+  return result.findings.empty() ? "PASSED" : cat("PASSED: no new finding, ", result.findings.size(), " known");
+}
+
+inline void write_totals(std::ostream& out, const Result& result) {
+  std::vector<std::string> counts;
+  for (const auto& [verdict, count] : result.verdicts) {
+    counts.push_back(cat(count, ' ', name(verdict), verdict == Verdict::match ? cat(" (", result.exact_matches, " exactly)") : ""));
+  }
+  out << '\n' << counted(result.cases(), "case") << " in " << seconds_text(result.seconds) << (result.interrupted ? ", then interrupted" : "")
+      << (counts.empty() ? "" : ": ") << join(counts) << '\n' << conclusion(result) << '\n';
+}
+
+}  // namespace detail
+
+/// The report for a person.
+inline std::ostream& operator<<(std::ostream& stream, const Result& result) {
+  std::ostringstream out;
+  const Target& target = result.target;
+  out << "== " << target.suite << " on " << target.subject << " (" << target.backend << ')';
+  if (!result.replayed) out << ", seed " << result.seed;
+  out << '\n' << result.placement << '\n';
+  for (const Finding& finding : result.findings) {
+    if (!finding.known) detail::write_finding(out, finding, result.replayed);
+  }
+  detail::write_known(out, result);
+  if (!result.replayed) detail::write_coverage(out, result);
+  detail::write_totals(out, result);
+  return stream << detail::printable(out.str());
+}
+
+}  // namespace stridecheck

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <stridecheck/ranks/rank_report.hpp>
+#include <stridecheck/search/verdict.hpp>
+#include <stridecheck/support/text.hpp>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+// Tells the cause of a failed case from its consequences.
+namespace stridecheck::detail {
+
+using RankReports = std::vector<RankReport>;
+
+/// The contract's reason for an error's text, if it has one.
+using Excuse = std::function<std::optional<std::string>(std::string_view error)>;
+
+/// Whether the error tells of a peer's failure rather than this rank's.
+inline bool is_consequence(std::string_view error) {
+  constexpr std::array signs{"Connection closed by peer", "Connection reset by peer", "Broken pipe",
+                             "Timed out waiting",         "ncclRemoteError",          "NCCL communicator was aborted"};
+  return std::ranges::any_of(signs, [&](const char* sign) { return contains_text(error, sign); });
+}
+
+/// The rank in `state` with the lowest `key`.
+template <class Key>
+std::optional<std::size_t> first_rank(const RankReports& ranks, RankReport::State state, Key key) {
+  std::optional<std::size_t> first;
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    if (ranks[rank].state == state && (!first || key(ranks[rank]) < key(ranks[*first]))) first = rank;
+  }
+  return first;
+}
+
+inline Outcome blame(Verdict verdict, const RankReports& ranks, std::size_t rank, std::string_view what) {
+  return {.verdict = verdict, .rank = static_cast<int>(rank), .summary = cat("rank ", rank, ' ', what.substr(0, 400)), .output = ranks[rank].output};
+}
+
+inline std::optional<Outcome> find_crash(const RankReports& ranks) {
+  const auto rank = first_rank(ranks, RankReport::State::died, [](const RankReport& report) { return report.order; });
+  if (!rank) return std::nullopt;
+  return blame(Verdict::crash, ranks, *rank, ranks[*rank].payload);
+}
+
+/// `error` or `refused`. Peers that still wait for the rank that threw are no hang.
+inline std::optional<Outcome> find_error(const RankReports& ranks, const Excuse& excuse) {
+  const auto rank = first_rank(ranks, RankReport::State::threw, [&](const RankReport& report) {
+    return std::tuple(is_consequence(report.payload), excuse(report.payload).has_value(), report.order);
+  });
+  if (!rank) return std::nullopt;
+  const std::string& text = ranks[*rank].payload;
+  Outcome outcome = blame(Verdict::error, ranks, *rank, "threw: " + first_line(text));
+  if (auto reason = excuse(text)) {
+    outcome.verdict = Verdict::refused;
+    outcome.details = {std::exchange(outcome.summary, *std::move(reason))};
+  }
+  return outcome;
+}
+
+/// Names the rank that the others wait for: one that does not even answer, or else the one least far along.
+inline std::optional<Outcome> find_hang(const RankReports& ranks, double deadline) {
+  const auto rank = first_rank(ranks, RankReport::State::busy, [](const RankReport& report) { return report.progress; });
+  if (!rank) return std::nullopt;
+  Outcome outcome = blame(Verdict::hang, ranks, *rank, cat("missed its deadline of ", deadline, " s"));
+  for (std::size_t other = 0; other < ranks.size(); ++other) {
+    const RankReport& report = ranks[other];
+    const std::string state = report.state != RankReport::State::busy ? "returned"
+                              : report.progress ? "is stuck, having entered " + counted(*report.progress, "collective")
+                                                : "does not answer; it may be stopped";
+    outcome.details.push_back(cat("rank ", other, ' ', state));
+  }
+  return outcome;
+}
+
+/// For input that the reference rejects, when no rank has died.
+inline Outcome judge_rejection(const RankReports& ranks, const std::string& why, double deadline) {
+  if (std::ranges::any_of(ranks, &RankReport::failed)) return {.verdict = Verdict::invalid, .summary = why};
+  if (auto hang = find_hang(ranks, deadline)) return *hang;
+  return {.verdict = Verdict::accepted, .rank = 0, .summary = "every rank took input that one device rejects: " + why};
+}
+
+}  // namespace stridecheck::detail

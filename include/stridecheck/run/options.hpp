@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <stridecheck/support/device.hpp>
+#include <stridecheck/support/error.hpp>
+#include <stridecheck/support/text.hpp>
+#include <string>
+#include <vector>
+
+namespace stridecheck {
+
+struct Options {
+  int world = 2;
+  std::optional<Device> device{};       ///< Default: the subject's own, else CUDA if there is a GPU, else the CPU.
+  std::optional<std::uint64_t> seed{};  ///< Default: a random one, which the result states.
+  std::optional<std::int64_t> cases{};  ///< Default: 1,000, or no limit if `seconds` is set.
+  std::optional<double> seconds{};
+  std::vector<std::filesystem::path> known{};   ///< Known lists.
+  std::vector<std::filesystem::path> replay{};  ///< Case files to run instead of drawn cases.
+  bool strict = false;                          ///< `refused` is a finding.
+  int require_gpus = 0;
+  std::filesystem::path out = "stridecheck-out";  ///< Where case files go.
+  std::optional<double> deadline{};               ///< Seconds for one case. Default: 10, and 20 on a GPU.
+  bool quiet = false;                             ///< No progress on standard error.
+};
+
+namespace detail {
+
+inline constexpr std::int64_t default_cases = 1000;
+
+inline void validate(const Options& options) {
+  if (options.world < 1 || options.world > max_world) {
+    throw Error(cat("the world size is ", options.world, "; choose one from 1 to ", max_world));
+  }
+  if (options.cases.value_or(0) < 0) throw Error("the number of cases is negative; ask for at least one");
+  for (const auto& seconds : {options.seconds, options.deadline}) {
+    if (seconds && !(*seconds > 0)) throw Error(cat("a time limit is ", *seconds, " seconds; choose one above zero"));
+  }
+  if (options.require_gpus > 0 && options.device == Device::cpu) {
+    throw Error("GPUs are required, but the device is the CPU; drop one of the two");
+  }
+}
+
+inline Device choose_device(const Options& options, const std::string& subject, std::optional<Device> own, int gpus) {
+  const auto asked = options.require_gpus > 0 ? Device::cuda : options.device;
+  if (own && asked && own != asked) {
+    throw Error(cat("the subject ", subject, " runs on ", name(*own), ", not on ", name(*asked), "; choose another subject or device"));
+  }
+  if (own || asked) return own ? *own : *asked;
+  return gpus > 0 ? Device::cuda : Device::cpu;
+}
+
+}  // namespace detail
+}  // namespace stridecheck

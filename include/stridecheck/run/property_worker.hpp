@@ -1,0 +1,98 @@
+#pragma once
+
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <stridecheck/ranks/worker.hpp>
+#include <stridecheck/run/subject.hpp>
+#include <stridecheck/support/json.hpp>
+#include <stridecheck/tensor/link_store.hpp>
+#include <stridecheck/tensor/observation.hpp>
+#include <stridecheck/tensor/rank.hpp>
+#include <string>
+#include <string_view>
+
+// After libtorch.hpp, which keeps this from redefining CHECK.
+#include <ATen/Parallel.h>
+
+namespace stridecheck::detail {
+
+/// The part of a rank that is the same for every property and subject.
+class TorchWorker : public Worker {
+ public:
+  TorchWorker(const RankContext& context, Group (*make_group)(const GroupSetup&)) : rank_(join_group(context, make_group)) {
+    try {
+      rank_.group()->getSequenceNumberForGroup();
+    } catch (const std::exception&) {
+      counts_collectives_ = false;
+    }
+  }
+
+  std::int64_t progress() override { return collectives_entered() - entered_before_case_; }
+
+  // A device-side assert or an illegal access makes every later CUDA call fail, even a query.
+  bool is_broken() override {
+    if (!rank_.device().is_cuda()) return false;
+    try {
+      const c10::impl::VirtualGuardImpl cuda(at::kCUDA);
+      cuda.queryStream(cuda.getStream(rank_.device()));
+      return false;
+    } catch (const std::exception&) {
+      return true;
+    }
+  }
+
+ protected:
+  Rank& rank() { return rank_; }
+  void begin_case() { entered_before_case_ = collectives_entered(); }
+
+ private:
+  static Rank join_group(const RankContext& context, Group (*make_group)(const GroupSetup&)) {
+    at::set_num_threads(1);  // Ranks already share the cores.
+    const GroupSetup setup{c10::make_intrusive<LinkStore>(*context.link), context.index, context.world, torch_device(context.gpu)};
+    if (setup.device.is_cuda()) {
+      at::globalContext().lazyInitDevice(at::kCUDA);
+      c10::impl::VirtualGuardImpl(at::kCUDA).setDevice(setup.device);
+    }
+    Group group = make_group(setup);
+    if (!group) throw Error("make_group returned no group");
+    return {setup, std::move(group)};
+  }
+
+  std::int64_t collectives_entered() {
+    return counts_collectives_ ? static_cast<std::int64_t>(rank_.group()->getSequenceNumberForGroup()) : 0;
+  }
+
+  Rank rank_;
+  bool counts_collectives_ = true;
+  std::atomic<std::int64_t> entered_before_case_ = 0;
+};
+
+template <class P, class S>
+class PropertyWorker : public TorchWorker {
+ public:
+  explicit PropertyWorker(const RankContext& context) : TorchWorker(context, make_group_for<S>), subject_(make_subject<S>(rank())) {}
+
+  std::string run(std::string_view request) override {
+    begin_case();
+    const auto drawn = Json::from_cbor(request).get<typename P::Case>();
+    if constexpr (std::same_as<S, NoSubject>) {
+      return encode(P::run(rank(), drawn));
+    } else {
+      return encode(P::run(rank(), subject_, drawn));
+    }
+  }
+
+ private:
+  S subject_;
+};
+
+template <class P, class S>
+SubjectFacts<typename P::Case> subject_facts() {
+  return {subject_name<S>(), own_device<S>(),    Registered<PropertyWorker<P, S>>::id,
+          backend_name<S>,   contract_for<P, S>, operations_for<P, S>};
+}
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <optional>
+#include <stridecheck/ranks/rank_pool.hpp>
+#include <stridecheck/run/blame.hpp>
+#include <stridecheck/search/case_space.hpp>
+#include <stridecheck/search/contract.hpp>
+#include <stridecheck/search/trials.hpp>
+#include <stridecheck/support/error.hpp>
+#include <stridecheck/tensor/compare_observations.hpp>
+#include <stridecheck/tensor/observation.hpp>
+#include <string>
+#include <utility>
+
+namespace stridecheck {
+
+/// Where a reference runs, and for how many ranks it stands in.
+struct ReferenceSetup {
+  int world;
+  at::Device device;
+};
+
+template <class P>
+concept Property = CaseSpace<P> && requires(const typename P::Case& drawn, const ReferenceSetup& setup) { P::reference(drawn, setup); };
+
+namespace detail {
+
+/// Runs a case on the ranks and on the reference, and gives the verdict.
+template <Property P>
+class RankExecutor {
+ public:
+  using Case = typename P::Case;
+
+  RankExecutor(RankPool& pool, const Contract<Case>& contract, ReferenceSetup setup, double deadline)
+      : pool_(&pool), contract_(&contract), setup_(setup), deadline_(deadline) {}
+
+  Outcome operator()(const Case& drawn, Patience patience, Ranks ranks) const {
+    const Excuse excuse = [&](std::string_view error) -> std::optional<std::string> {
+      const auto* exclusion = find_excuse(*contract_, drawn, error);
+      return exclusion ? std::optional(exclusion->reason) : std::nullopt;
+    };
+    const ReferenceSetup setup{Space<P>::world(drawn, setup_.world), setup_.device};
+    std::string rejection;
+    const auto expected = run_reference(drawn, setup, rejection);
+
+    RankRequest request{.world = setup.world, .deadline = deadline_for(patience), .fresh = ranks == Ranks::fresh};
+    Json::to_cbor(Json(drawn), request.payload);
+    // An expected error teaches little, and its peers usually wait for ever.
+    request.grace = [&](const RankReport& failed) { return !expected || excuse(failed.payload) ? 0.02 : 0.25; };
+    const RankReports reports = pool_->run(request);
+
+    if (auto crash = find_crash(reports)) return *crash;
+    if (!expected) return judge_rejection(reports, rejection, request.deadline);
+    Outcome outcome = compare(drawn, *expected, reports);
+    if (outcome.verdict == Verdict::corruption) pool_->discard_used(setup.world);
+    if (is_failure(outcome.verdict, /*strict=*/false)) {
+      if (outcome.rank >= 0) outcome.output = reports.at(static_cast<std::size_t>(outcome.rank)).output;
+      return outcome;
+    }
+    if (auto error = find_error(reports, excuse)) return *error;
+    return find_hang(reports, request.deadline).value_or(std::move(outcome));
+  }
+
+ private:
+  using Reference = decltype(P::reference(std::declval<const Case&>(), std::declval<const ReferenceSetup&>()));
+
+  [[nodiscard]] double deadline_for(Patience patience) const {
+    if (patience == Patience::normal) return deadline_;
+    return patience == Patience::brief ? deadline_ / 5 : deadline_ * 3;
+  }
+
+  static Error own_failure(std::string_view part, const Case& drawn, const std::exception& error) {
+    return Error(cat("the ", part, " of ", std::string_view(P::name), " failed, which says nothing about the subject: ",
+                     first_line(error.what()), "\nThe case: ", compact_text(drawn)));
+  }
+
+  static std::optional<Reference> run_reference(const Case& drawn, const ReferenceSetup& setup, std::string& rejection) {
+    try {
+      return P::reference(drawn, setup);
+    } catch (const InvalidInput& invalid) {
+      rejection = invalid.what();
+      return std::nullopt;
+    } catch (const std::exception& error) {
+      throw own_failure("reference", drawn, error);
+    }
+  }
+
+  static Outcome compare(const Case& drawn, const Reference& expected, const RankReports& reports) {
+    try {
+      Observations observations(reports.size());
+      for (std::size_t rank = 0; rank < reports.size(); ++rank) {
+        if (reports[rank].state == RankReport::State::returned) observations[rank] = decode_observation(reports[rank].payload);
+      }
+      if constexpr (requires { P::compare(drawn, expected, observations); }) {
+        return P::compare(drawn, expected, observations);
+      } else {
+        return compare_observations(expected, observations);
+      }
+    } catch (const std::exception& error) {
+      throw own_failure("comparison", drawn, error);
+    }
+  }
+
+  RankPool* pool_;
+  const Contract<Case>* contract_;
+  ReferenceSetup setup_;
+  double deadline_;
+};
+
+}  // namespace detail
+}  // namespace stridecheck

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+#include <stridecheck/run/options.hpp>
+#include <stridecheck/search/case_file.hpp>
+#include <stridecheck/search/known_list.hpp>
+#include <string>
+#include <vector>
+
+namespace stridecheck::detail {
+
+/// Options, with their files read.
+struct RunInputs {
+  Options options;
+  KnownList known;
+  std::vector<StoredCase> replay;
+  std::function<std::string(const std::string& case_file)> replay_command;
+};
+
+}  // namespace stridecheck::detail

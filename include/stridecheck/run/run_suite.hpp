@@ -1,0 +1,115 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <random>
+#include <stridecheck/ranks/placement.hpp>
+#include <stridecheck/ranks/rank_pool.hpp>
+#include <stridecheck/report/progress.hpp>
+#include <stridecheck/run/options.hpp>
+#include <stridecheck/run/rank_executor.hpp>
+#include <stridecheck/run/run_inputs.hpp>
+#include <stridecheck/run/subject.hpp>
+#include <stridecheck/search/case_file.hpp>
+#include <stridecheck/search/known_list.hpp>
+#include <stridecheck/search/search.hpp>
+#include <stridecheck/support/interrupt.hpp>
+#include <string>
+#include <vector>
+
+namespace stridecheck::detail {
+
+inline Budget budget_for(const Options& options, double start) {
+  Budget budget;
+  if (options.seconds) budget.until = start + *options.seconds;
+  if (options.cases || !options.seconds) budget.cases = options.cases.value_or(default_cases);
+  return budget;
+}
+
+/// A finding whose file cannot be written is still in the result, with its case.
+inline void save_findings(Result& result, const RunInputs& inputs, std::size_t& saved) {
+  for (; saved < result.findings.size(); ++saved) {
+    Finding& finding = result.findings[saved];
+    try {
+      if (finding.case_file.empty()) finding.case_file = write_case_file(inputs.options.out, result.target, finding).string();
+      finding.replay_command = inputs.replay_command(finding.case_file);
+    } catch (const Error& error) {
+      result.problem = error.what();
+    }
+  }
+}
+
+/// Checks every stored case before any runs. A case type without a `world` needs one size for all of them.
+template <Property P>
+int world_of_replay(const SubjectFacts<typename P::Case>& subject, const RunInputs& inputs) {
+  int world = 0;
+  for (const StoredCase& stored : inputs.replay) {
+    const auto drawn = stored.read<typename P::Case>();
+    const int own = Space<P>::world(drawn, stored.world.value_or(inputs.options.world));
+    if (world == 0) world = own;
+    if (Space<P>::world(drawn, world) != own) throw Error(cat(stored.origin, " is for ", counted(own, "rank"), "; replay it by itself"));
+    const auto operations = subject.operations(own);
+    if (!contains(operations, Space<P>::operation(drawn)) && !contains(operations, "")) {
+      throw Error(cat(stored.origin, ": ", subject.name, " has no ", Space<P>::operation(drawn), "; choose a subject that has"));
+    }
+  }
+  return world;
+}
+
+template <Property P>
+void search_or_replay(Search<P>& search, const SubjectFacts<typename P::Case>& subject, const RunInputs& inputs, const Result& result, double start) {
+  for (const StoredCase& stored : inputs.replay) search.replay(stored);
+  if (result.replayed) return;
+  const Device device = result.target.device;
+  const auto operations = subject.operations(result.world);
+  if (operations.empty()) throw Error(cat(subject.name, " has no operation that runs on ", counted(result.world, "rank"), "; use more ranks"));
+  for (const StoredCase& entry : inputs.known) {
+    if (applies_to(entry, result.target)) search.recall(entry);
+  }
+  search.explore(Drawer<P>(result.seed, {result.world, device}, operations, subject.contract(device)), budget_for(inputs.options, start));
+}
+
+/// Throws for what is wrong before the first case. After that it returns what it has, with `problem` set.
+template <Property P>
+Result run_suite(const SubjectFacts<typename P::Case>& subject, const RunInputs& inputs) {
+  const double start = now();
+  const Options& options = inputs.options;
+  validate(options);
+  // Counting GPUs starts the CUDA driver, which a CPU run can do without.
+  const int gpus = options.device == Device::cpu || subject.device == Device::cpu ? 0 : usable_gpus();
+  const Device device = choose_device(options, subject.name, subject.device, gpus);
+  require_gpus(gpus, options.require_gpus);
+  Result result{.target = {std::string(P::name), subject.name, subject.backend(device), device},
+                .world = options.world,
+                .seed = options.seed ? *options.seed : std::random_device()(),
+                .replayed = !inputs.replay.empty()};
+  if (!result.replayed) require_writable_folder(options.out);
+  for (const StoredCase& entry : inputs.known) {
+    if (applies_to(entry, result.target)) static_cast<void>(entry.read<typename P::Case>());
+  }
+  if (result.replayed) result.world = world_of_replay<P>(subject, inputs);
+  result.placement = place_ranks(result.world, device, gpus).description;
+
+  const auto contract = subject.contract(device);
+  RankPool pool(subject.worker, device, gpus);
+  const ReferenceSetup reference{result.world, torch_device(device == Device::cuda ? 0 : -1)};
+  const RankExecutor<P> execute(pool, contract, reference, options.deadline.value_or(device == Device::cuda ? 20 : 10));
+  Progress progress(options.quiet);
+  std::size_t saved = 0;
+  Search<P> search(execute, contract, options.strict, result, [&] {
+    save_findings(result, inputs, saved);
+    progress.show(result, now() - start);
+  });
+  try {
+    search_or_replay(search, subject, inputs, result, start);
+  } catch (const Interrupted&) {
+    result.interrupted = true;
+  } catch (const Error& error) {
+    result.problem = error.what();
+  }
+  save_findings(result, inputs, saved);
+  result.seconds = now() - start;
+  return result;
+}
+
+}  // namespace stridecheck::detail

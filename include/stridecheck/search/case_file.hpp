@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cctype>
+#include <cstdint>
+#include <filesystem>
+#include <iomanip>
+#include <optional>
+#include <stridecheck/search/finding.hpp>
+#include <stridecheck/search/result.hpp>
+#include <stridecheck/support/files.hpp>
+#include <stridecheck/support/json.hpp>
+#include <stridecheck/version.hpp>
+#include <string>
+#include <vector>
+
+namespace stridecheck::detail {
+
+/// A case file, or one entry of a known list. Both have the same keys.
+struct StoredCase {
+  std::string origin;  ///< The file, and the place in it, for messages.
+  std::string suite;
+  std::string subject;
+  std::string backend;
+  std::optional<Device> device;
+  std::optional<int> world;  ///< For a case type that has no `world` of its own.
+  std::optional<Verdict> verdict;
+  std::vector<std::string> trigger;
+  bool flaky = false;
+  Json content;
+
+  template <class Case>
+  [[nodiscard]] Case read() const {
+    return naming_file(origin, [&] { return content.get<Case>(); });
+  }
+};
+
+inline StoredCase read_stored_case(const Field& field, std::string origin) {
+  field.allow_only({"format", "suite", "subject", "backend", "device", "world", "verdict", "trigger", "flaky", "note", "case"});
+  StoredCase stored;
+  stored.origin = std::move(origin);
+  stored.suite = field.at("suite").text();
+  stored.content = field.at("case").json();
+  stored.flaky = field.flag("flaky");
+  if (const auto subject = field.find("subject")) stored.subject = subject->text();
+  if (const auto backend = field.find("backend")) stored.backend = backend->text();
+  if (const auto device = field.find("device")) stored.device = device->choice<Device>("device", device_names);
+  if (const auto world = field.find("world")) stored.world = world->integer(1, max_world);
+  if (const auto verdict = field.find("verdict")) stored.verdict = verdict->choice<Verdict>("verdict", verdict_names);
+  if (const auto trigger = field.find("trigger")) {
+    for (const Field& feature : trigger->items()) stored.trigger.push_back(feature.text());
+    std::ranges::sort(stored.trigger);
+  }
+  return stored;
+}
+
+inline StoredCase read_case_file(const std::filesystem::path& path) {
+  const std::string text = read_file(path);
+  return naming_file(path.string(), [&] {
+    const Json json = parse_document(text);
+    if (json.contains("findings")) throw Error("this is a known list or a report, not a case file");
+    return read_stored_case({json, ""}, path.string());
+  });
+}
+
+inline bool same_name(std::string_view a, std::string_view b) { return lowercase(a) == lowercase(b); }
+
+inline Json stored_json(const Target& target, const Finding& finding) {
+  Json json{{"suite", target.suite},         {"subject", target.subject},
+            {"backend", target.backend},     {"device", name(target.device)},
+            {"trigger", finding.trigger},    {"verdict", name(finding.outcome.verdict)},
+            {"case", finding.witness}};
+  if (!finding.witness.contains("world")) json["world"] = finding.world;
+  if (finding.flaky()) json["flaky"] = true;
+  return json;
+}
+
+/// FNV-1a, which is the same on every machine and in every run.
+constexpr std::uint32_t text_hash(std::string_view text) {
+  std::uint32_t hash = 2166136261U;
+  for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 16777619U;
+  return hash;
+}
+
+/// The name comes from the content, so runs that share a folder never overwrite each other's cases.
+inline std::filesystem::path write_case_file(const std::filesystem::path& folder, const Target& target, const Finding& finding) {
+  Json json = stored_json(target, finding);
+  json["format"] = file_format;
+  std::string stem = cat(target.subject.substr(0, 60), '-', finding.operation.substr(0, 60), '-', name(finding.outcome.verdict), '-',
+                         std::hex, std::setw(8), std::setfill('0'), text_hash(compact_text(json)));
+  std::ranges::replace_if(stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-'; }, '_');
+  std::filesystem::path path = folder / (stem + ".json");
+  write_document(path, json);
+  return path;
+}
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <stridecheck/search/verdict.hpp>
+#include <stridecheck/support/json.hpp>
+#include <string>
+#include <vector>
+
+namespace stridecheck {
+
+/// One distinct fault, with the smallest case found to show it.
+struct Finding {
+  std::string operation{};
+  Outcome outcome{};
+  std::vector<std::string> trigger{};  ///< The features whose repair makes the failure go away.
+  bool known = false;
+  bool shrunk = true;            ///< False if the budget ran out first.
+  int reruns = 0;
+  int recurrences = 0;           ///< Reruns that failed the same way.
+  std::int64_t occurrences = 0;  ///< Drawn cases that showed it.
+  std::int64_t elements = 0;     ///< Of the largest tensor.
+  int world = 0;
+  Json witness{};                ///< The case itself.
+  std::vector<std::string> description{};
+  std::string case_file{};
+  std::string replay_command{};
+
+  [[nodiscard]] bool flaky() const { return recurrences < reruns; }
+};
+
+}  // namespace stridecheck

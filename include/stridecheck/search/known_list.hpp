@@ -1,0 +1,64 @@
+#pragma once
+
+#include <filesystem>
+#include <stridecheck/search/case_file.hpp>
+#include <stridecheck/search/result.hpp>
+#include <stridecheck/support/files.hpp>
+#include <stridecheck/support/json.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace stridecheck::detail {
+
+using KnownList = std::vector<StoredCase>;
+
+inline KnownList parse_known_list(std::string_view text, const std::string& file) {
+  return naming_file(file, [&] {
+    const Json json = parse_document(text);
+    if (json.contains("case")) throw Error("this is a case file, not a known list; make one with --accept FILE");
+    const Field root(json, "");
+    root.allow_only({"format", "note", "findings"});
+    KnownList list;
+    for (const Field& entry : root.at("findings").items()) {
+      // An entry that fitted every backend or verdict would excuse faults that nobody has accepted.
+      for (const char* key : {"subject", "backend", "device", "verdict", "trigger"}) static_cast<void>(entry.at(key));
+      list.push_back(read_stored_case(entry, cat(file, ": findings[", list.size(), ']')));
+    }
+    return list;
+  });
+}
+
+inline KnownList read_known_list(const std::filesystem::path& path) { return parse_known_list(read_file(path), path.string()); }
+
+inline bool applies_to(const StoredCase& entry, const Target& target) {
+  return same_name(entry.suite, target.suite) && same_name(entry.subject, target.subject) &&
+         same_name(entry.backend, target.backend) && entry.device == target.device;
+}
+
+/// Adds the runs' findings to the list in `path`, or starts one. Returns how many it did not already hold.
+inline int accept_findings(const std::filesystem::path& path, const std::vector<Result>& results) {
+  Json list{{"format", file_format}, {"findings", Json::array()}};
+  if (std::filesystem::exists(path)) {
+    read_known_list(path);
+    list = parse_document(read_file(path));
+  }
+  const auto without_note = [](Json entry) {
+    entry.erase("note");
+    return entry;
+  };
+  int added = 0;
+  for (const Result& result : results) {
+    for (const Finding& finding : result.findings) {
+      Json entry = stored_json(result.target, finding);
+      if (std::ranges::any_of(list["findings"], [&](const Json& held) { return without_note(held) == entry; })) continue;
+      entry["note"] = finding.outcome.summary;
+      list["findings"].push_back(std::move(entry));
+      ++added;
+    }
+  }
+  write_document(path, list);
+  return added;
+}
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <numeric>
+#include <stridecheck/search/finding.hpp>
+#include <stridecheck/search/verdict.hpp>
+#include <stridecheck/support/device.hpp>
+#include <string>
+#include <vector>
+
+namespace stridecheck {
+
+/// What was tested, and on what. Known lists and case files are matched on it.
+struct Target {
+  std::string suite{};
+  std::string subject{};
+  std::string backend{};
+  Device device = Device::cpu;
+
+  bool operator==(const Target&) const = default;
+};
+
+/// What came of one suite on one subject.
+struct Result {
+  Target target{};
+  std::string placement{};  ///< Where the ranks ran, in words.
+  int world = 0;
+  std::uint64_t seed = 0;
+  double seconds = 0;
+  bool replayed = false;  ///< The cases came from files.
+  bool interrupted = false;
+  std::string problem{};  ///< Why the run could not go on, if it could not.
+  std::map<Verdict, std::int64_t> verdicts{};
+  std::int64_t exact_matches = 0;
+  std::int64_t steered = 0;
+  std::vector<Finding> findings{};
+  std::vector<Finding> fixed{};                    ///< Known findings whose witness now passes.
+  std::map<std::string, std::int64_t> coverage{};  ///< Compared cases by "topic/name".
+  std::map<std::string, std::int64_t> refusals{};  ///< Refused cases by reason.
+
+  [[nodiscard]] std::int64_t count(Verdict verdict) const {
+    const auto found = verdicts.find(verdict);
+    return found == verdicts.end() ? 0 : found->second;
+  }
+
+  [[nodiscard]] std::int64_t cases() const {
+    return std::accumulate(verdicts.begin(), verdicts.end(), std::int64_t{0},
+                           [](std::int64_t sum, const auto& entry) { return sum + entry.second; });
+  }
+
+  [[nodiscard]] std::int64_t compared() const {
+    return count(Verdict::match) + count(Verdict::mismatch) + count(Verdict::corruption);
+  }
+
+  [[nodiscard]] std::int64_t new_findings() const { return std::ranges::count(findings, false, &Finding::known); }
+
+  /// A run that compared little has shown little. Stored cases may well be ones that must be rejected.
+  [[nodiscard]] bool compared_enough() const { return cases() > 0 && (replayed || 2 * compared() >= cases()); }
+
+  [[nodiscard]] bool passed() const {
+    return new_findings() == 0 && compared_enough() && !interrupted && problem.empty();
+  }
+};
+
+}  // namespace stridecheck

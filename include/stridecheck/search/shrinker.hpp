@@ -1,0 +1,120 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <set>
+#include <stridecheck/search/case_space.hpp>
+#include <stridecheck/search/contract.hpp>
+#include <stridecheck/search/found_set.hpp>
+#include <stridecheck/search/trials.hpp>
+#include <stridecheck/support/clock.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace stridecheck::detail {
+
+template <class Case>
+struct Failure {
+  Case drawn;
+  Outcome outcome;
+};
+
+/// Makes a failing case small and plain without sliding to another fault, and finds its trigger.
+template <CaseSpace P>
+class Shrinker {
+ public:
+  using Case = typename P::Case;
+
+  /// `attempts` is how often a candidate is run before it counts as passing.
+  Shrinker(const Trials<Case>& trials, const FoundSet<P>& found, const Contract<Case>& contract, int attempts)
+      : trials_(trials), found_(found), contract_(contract), attempts_(attempts) {}
+
+  /// False if the budget ran out before every candidate had been tried.
+  bool shrink(Failure<Case>& failure, double until) const {
+    constexpr std::size_t most_candidates = 2000;
+    std::set<std::string> tried{compact_text(failure.drawn)};
+    auto candidates = candidates_for(failure.drawn);
+    // After a success the walk goes on from the same place, since what failed to help rarely starts to.
+    for (std::size_t next = 0, misses = 0; misses < candidates.size();) {
+      if (tried.size() > most_candidates || now() > until) return false;
+      next %= candidates.size();
+      const Case& candidate = candidates[next];
+      if (tried.insert(compact_text(candidate)).second && try_candidate(candidate, failure)) {
+        candidates = candidates_for(failure.drawn);
+        misses = 0;
+      } else {
+        ++next;
+        ++misses;
+      }
+    }
+    return true;
+  }
+
+  [[nodiscard]] Trigger trigger(const Failure<Case>& failure) const {
+    const Verdict verdict = failure.outcome.verdict;
+    std::vector<Cure> cures;
+    std::vector<Cure> changes;
+    for (const auto& feature : Space<P>::features(failure.drawn)) {
+      const Case repaired = Space<P>::repaired(failure.drawn, feature);
+      const Outcome outcome = trials_.first_failure(repaired, attempts_, Trials<Case>::patience_for(verdict));
+      if (outcome.verdict == verdict) continue;
+      (trials_.fails(outcome) ? changes : cures).push_back({feature.name, Space<P>::feature_names(repaired)});
+    }
+    // Where every repair uncovers another fault, what takes this verdict away is all there is to go by.
+    return without_implied(cures.empty() ? changes : cures);
+  }
+
+ private:
+  struct Cure {
+    std::string feature;
+    Trigger features_after;
+
+    [[nodiscard]] bool removes(const Cure& other) const { return !contains(features_after, other.feature); }
+  };
+
+  // Making a conjugate view real cures it, but "conjugate" says more than "complex".
+  static Trigger without_implied(const std::vector<Cure>& cures) {
+    Trigger trigger;
+    for (const Cure& cure : cures) {
+      const auto is_narrower = [&](const Cure& other) { return cure.removes(other) && !other.removes(cure); };
+      if (std::ranges::none_of(cures, is_narrower)) trigger.push_back(cure.feature);
+    }
+    std::ranges::sort(trigger);
+    return trigger;
+  }
+
+  static std::vector<Case> candidates_for(const Case& drawn) {
+    std::vector<Case> candidates;
+    const auto features = Space<P>::features(drawn);
+    for (const auto& feature : features) {
+      Case repaired = Space<P>::repaired(drawn, feature);
+      const bool is_plainer = Space<P>::features(repaired).size() < features.size();
+      if (is_plainer && Space<P>::elements(repaired) <= Space<P>::elements(drawn)) candidates.push_back(std::move(repaired));
+    }
+    for (Case& smaller : Space<P>::shrink(drawn)) candidates.push_back(std::move(smaller));
+    return candidates;
+  }
+
+  bool try_candidate(const Case& candidate, Failure<Case>& failure) const {
+    const Verdict verdict = failure.outcome.verdict;
+    if (!std::ranges::includes(found_.held_by(failure.drawn), found_.held_by(candidate))) return false;
+    if (excludes(contract_, candidate) && !excludes(contract_, failure.drawn)) return false;
+    Outcome outcome = trials_.first_failure(candidate, attempts_, Patience::brief);
+    if (outcome.verdict != verdict) return false;
+    // A found fault with an empty trigger shows in the plain case, and this one must not.
+    if (found_.find(candidate, verdict, {}) != nullptr &&
+        trials_.first_failure(Space<P>::plain(candidate), attempts_, Patience::brief).verdict == verdict) {
+      return false;
+    }
+    failure = {candidate, std::move(outcome)};
+    return true;
+  }
+
+  const Trials<Case>& trials_;
+  const FoundSet<P>& found_;
+  const Contract<Case>& contract_;
+  int attempts_;
+};
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace stridecheck {
+
+enum class Verdict : std::uint8_t {
+  match,         ///< Every rank agrees with the reference.
+  invalid,       ///< The reference rejects the input, and so does the subject.
+  refused,       ///< A clean error for something that the subject's contract excludes.
+  error,         ///< An error where the reference succeeds.
+  mismatch,      ///< Wrong values, shapes, dtypes or state, silently.
+  corruption,    ///< A write outside the view, or into a read-only input.
+  accepted,      ///< The subject takes input that the reference rejects.
+  crash,         ///< A rank died.
+  hang,          ///< A rank missed its deadline.
+  inconclusive,  ///< Nothing is wrong, but the right result depends on the order of a sum.
+};
+
+namespace detail {
+inline constexpr std::array<std::string_view, 10> verdict_names{
+    "match", "invalid", "refused", "error", "mismatch", "corruption", "accepted", "crash", "hang", "inconclusive"};
+}
+
+constexpr std::string_view name(Verdict verdict) { return detail::verdict_names[static_cast<std::size_t>(verdict)]; }
+
+/// What came of one case.
+struct Outcome {
+  Verdict verdict = Verdict::match;
+  int rank = -1;                       ///< The first rank to fail.
+  std::string summary{};               ///< One line. For `refused`, the contract's reason.
+  std::vector<std::string> details{};  ///< The first wrong elements, a map of the storage.
+  std::string output{};                ///< The end of what that rank printed.
+  bool exact = false;                  ///< Compared with no bound.
+};
+
+namespace detail {
+
+constexpr bool is_failure(Verdict verdict, bool strict) {
+  if (verdict == Verdict::refused) return strict;
+  return verdict != Verdict::match && verdict != Verdict::invalid && verdict != Verdict::inconclusive;
+}
+
+}  // namespace detail
+}  // namespace stridecheck

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <cstddef>
+#include <numeric>
+#include <sstream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace stridecheck::detail {
+
+template <class... Parts>
+std::string cat(const Parts&... parts) {
+  std::ostringstream out;
+  (out << ... << parts);
+  return out.str();
+}
+
+template <class Range>
+std::string join(const Range& items, std::string_view separator = ", ") {
+  std::ostringstream out;
+  std::string_view before;
+  for (const auto& item : items) {
+    out << before << item;
+    before = separator;
+  }
+  return out.str();
+}
+
+template <class Range>
+std::string bracketed(const Range& items) {
+  return "[" + join(items) + "]";
+}
+
+template <class Count>
+std::string counted(Count count, std::string_view noun) {
+  return cat(count, ' ', noun, count == 1 ? "" : "s");
+}
+
+/// The shortest text that reads back as the same number.
+template <class Real>
+std::string number_text(Real value) {
+  if (std::isnan(value)) return "nan";
+  std::array<char, 40> buffer{};
+  return {buffer.data(), std::to_chars(buffer.data(), buffer.data() + buffer.size(), value).ptr};
+}
+
+inline std::string seconds_text(double seconds) { return cat(std::round(seconds * 10) / 10, " s"); }
+
+inline std::string lowercase(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return result;
+}
+
+inline bool contains_text(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+template <class Range, class Item>
+bool contains(const Range& items, const Item& item) {
+  return std::find(std::begin(items), std::end(items), item) != std::end(items);
+}
+
+inline std::vector<std::string> split_lines(const std::string& text) {
+  std::vector<std::string> lines;
+  std::istringstream in(text);
+  for (std::string line; std::getline(in, line);) {
+    if (!line.empty()) lines.push_back(line);
+  }
+  return lines;
+}
+
+inline std::string first_line(std::string_view text) { return std::string(text.substr(0, text.find('\n'))); }
+
+/// Replaces control characters, so that a subject's text cannot drive the terminal.
+inline std::string printable(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) {
+    if (c != '\n' && std::iscntrl(static_cast<unsigned char>(c)) != 0) c = c == '\t' ? ' ' : '?';
+  }
+  return result;
+}
+
+inline std::string shell_word(std::string_view word) {
+  const auto is_plain = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || contains(std::string_view("_-./:=+"), c);
+  };
+  if (!word.empty() && std::all_of(word.begin(), word.end(), is_plain)) return std::string(word);
+  std::string result = "'";
+  for (const char c : word) result += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return result + "'";
+}
+
+inline std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t replaced = diagonal + (c == to[i - 1] ? 0 : 1);
+      diagonal = row[i];
+      row[i] = std::min({replaced, row[i] + 1, row[i - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+/// The message for a name that is not among `valid`, with the nearest one that is.
+template <class Names>
+std::string unknown_name(std::string_view what, std::string_view given, const Names& valid) {
+  const std::string shown = printable(given.substr(0, 80));
+  const auto nearest = std::min_element(std::begin(valid), std::end(valid), [&](const auto& a, const auto& b) {
+    return edit_distance(lowercase(shown), a) < edit_distance(lowercase(shown), b);
+  });
+  if (nearest == std::end(valid)) return cat("unknown ", what, " \"", shown, "\"; none is valid here");
+  return cat("unknown ", what, " \"", shown, "\"; did you mean \"", *nearest, "\"? Valid: ", join(valid));
+}
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,3 @@
+#pragma once
+
+// A stand-in, empty on purpose: see gloo/context.h.

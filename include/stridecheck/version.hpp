@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string_view>
+
+namespace stridecheck {
+
+inline constexpr std::string_view version = "0.1.0";
+
+/// The `"format"` of the case files, known lists and reports that this version writes.
+inline constexpr int file_format = 1;
+
+}  // namespace stridecheck
