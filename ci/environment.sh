@@ -99,3 +99,16 @@ compile() {
   say "Building"
   cmake --build "$build" --parallel "$(job_count)" --target "${1:-all}"
 }
+
+# The versions are pinned, since each release formats and warns differently.
+find_test_tools() {
+  conda_environment tools "run ci/gpu, which needs only pytest and lints nothing" \
+    clang-tools=22 clang=22 ruff mypy pytest shellcheck python=3.12
+  tools=$local_deps/tools/bin
+}
+
+# run_tests [CTEST OPTION...]: verbose, so that each skip is shown with its reason.
+run_tests() {
+  say "Testing"
+  ctest --test-dir "$build" --verbose --no-tests=error --timeout 900 "$@"
+}

@@ -7,7 +7,8 @@
 namespace stridecheck::program {
 namespace {
 
-std::vector<std::string> checked_names(std::string_view what, std::vector<std::string> given, const std::vector<Described>& known) {
+std::vector<std::string> checked_names(std::string_view what, std::vector<std::string> given,
+                                       const std::vector<Described>& known) {
   std::vector<std::string_view> valid(known.size());
   std::ranges::transform(known, valid.begin(), &Described::name);
   for (std::string& name : given) {
@@ -37,15 +38,18 @@ const std::vector<Described>& subjects() {
 
 Entries all_entries() { return collectives_entries(); }
 
-Entries select_entries(const std::vector<std::string>& suite_names, const std::vector<std::string>& subject_names, Device device) {
+Entries select_entries(const std::vector<std::string>& suite_names, const std::vector<std::string>& subject_names,
+                       Device device) {
   const auto wanted_suites = checked_names("suite", suite_names, suites());
   const auto wanted_subjects = checked_names("subject", subject_names, subjects());
   Entries entries = all_entries();
   std::erase_if(entries, [&](const Entry& entry) {
     if (!wanted_suites.empty() && !detail::contains(wanted_suites, entry.suite)) return true;
-    return wanted_subjects.empty() ? entry.device.value_or(device) != device : !detail::contains(wanted_subjects, entry.subject);
+    return wanted_subjects.empty() ? entry.device.value_or(device) != device
+                                   : !detail::contains(wanted_subjects, entry.subject);
   });
-  const auto require_used = [&](const std::vector<std::string>& names, std::string Entry::* member, std::string_view partner) {
+  const auto require_used = [&](const std::vector<std::string>& names, std::string Entry::* member,
+                                std::string_view partner) {
     for (const std::string& name : names) {
       if (std::ranges::find(entries, name, member) != entries.end()) continue;
       throw Error(detail::cat(name, " goes with none of the chosen ", partner, "; `stridecheck list` shows which do"));

@@ -33,7 +33,8 @@ const std::vector<Described>& subjects();
 
 /// The entries that the names select. No suites: all that the subjects support. No subjects: all that run on
 /// `device`. Throws for an unknown name, and for one that selects nothing.
-Entries select_entries(const std::vector<std::string>& suite_names, const std::vector<std::string>& subject_names, Device device);
+Entries select_entries(const std::vector<std::string>& suite_names, const std::vector<std::string>& subject_names,
+                       Device device);
 
 Entries all_entries();
 

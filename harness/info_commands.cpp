@@ -16,7 +16,8 @@ void write_line(std::ostream& out, std::string_view label, std::string_view text
 
 /// Starts real ranks and sends one plain case through them. Returns what went wrong, if anything did.
 std::string try_backend(const std::string& subject, int world) {
-  detail::RunInputs inputs{{.world = world, .quiet = true}, {}, {}, [](const std::string& /*case_file*/) { return ""; }};
+  detail::RunInputs inputs{
+      {.world = world, .quiet = true}, {}, {}, [](const std::string& /*case_file*/) { return ""; }};
   detail::StoredCase& probe = inputs.replay.emplace_back();
   probe.origin = "the doctor's case";
   probe.content = {{"operation", "all_reduce"}, {"world", world}, {"shape", {4}}};
@@ -67,7 +68,9 @@ int doctor_command(const Arguments& arguments) {
     const bool absent = device == Device::cuda && machine.gpus == 0;
     const std::string problem = absent ? machine.why_no_gpu : try_backend(backend, world);
     broken = broken || (!absent && !problem.empty());
-    write_line(out, backend, problem.empty() ? "works: " + detail::place_ranks(world, device, machine.gpus).description : "cannot run: " + problem);
+    write_line(out, backend,
+               problem.empty() ? "works: " + detail::place_ranks(world, device, machine.gpus).description
+                               : "cannot run: " + problem);
     json["backends"][backend] = {{"works", problem.empty()}, {"problem", problem}};
   }
   write_json(arguments.json, json);

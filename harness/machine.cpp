@@ -13,7 +13,9 @@ Machine inspect_machine() {
   machine.nccl = detail::cat(NCCL_MAJOR, '.', NCCL_MINOR, '.', NCCL_PATCH);
 #endif
   if (machine.nccl.empty()) {
-    machine.why_no_gpu = "this build has no CUDA support; install a CUDA build of PyTorch and the CUDA Toolkit, then run ci/quickstart again";
+    machine.why_no_gpu =
+        "this build has no CUDA support; install a CUDA build of PyTorch and the CUDA Toolkit, then run ci/quickstart "
+        "again";
   } else if (machine.gpus == 0) {
     machine.why_no_gpu = "CUDA sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES";
   }

@@ -14,7 +14,9 @@ namespace {
 
 void add_machine_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--world", arguments.options.world, "Ranks, from 1 to 8 (default 2)")->type_name("N");
-  command.add_option("--require-gpus", arguments.options.require_gpus, "Exit 2 unless there are this many GPUs")->type_name("N")->check(CLI::Range(0, 1024).description(""));
+  command.add_option("--require-gpus", arguments.options.require_gpus, "Exit 2 unless there are this many GPUs")
+      ->type_name("N")
+      ->check(CLI::Range(0, 1024).description(""));
 }
 
 void add_run_options(CLI::App& command, Arguments& arguments) {
@@ -22,17 +24,27 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
   const auto repeatable = [&](const char* name, std::vector<std::string>& values, const char* help) {
     return command.add_option(name, values, help)->allow_extra_args(false);
   };
-  const auto set_device = [&options](const std::string& name) { options.device = detail::Field(name, "").choice<Device>("device", detail::device_names); };
+  const auto set_device = [&options](const std::string& name) {
+    options.device = detail::Field(name, "").choice<Device>("device", detail::device_names);
+  };
   const auto is_unsigned = [](const std::string& text) { return text.starts_with('-') ? "must not be negative" : ""; };
-  repeatable("--suite", arguments.suites, "A suite to run; may be repeated (default: all of the subject's)")->type_name("NAME");
-  repeatable("--subject", arguments.subjects, "A subject to test; may be repeated (default: all on the best backend)")->type_name("NAME");
+  repeatable("--suite", arguments.suites, "A suite to run; may be repeated (default: all of the subject's)")
+      ->type_name("NAME");
+  repeatable("--subject", arguments.subjects, "A subject to test; may be repeated (default: all on the best backend)")
+      ->type_name("NAME");
   add_machine_options(command, arguments);
-  command.add_option_function<std::string>("--device", set_device, "Where ranks run (default: cuda if there is a GPU)")->type_name("cpu|cuda");
-  command.add_option("--seed", options.seed, "The same seed gives the same draws (default: random)")->type_name("N")->check(is_unsigned);
-  command.add_option("--cases", options.cases, "Cases per suite (default 1000, or no limit with --time)")->type_name("N");
+  command.add_option_function<std::string>("--device", set_device, "Where ranks run (default: cuda if there is a GPU)")
+      ->type_name("cpu|cuda");
+  command.add_option("--seed", options.seed, "The same seed gives the same draws (default: random)")
+      ->type_name("N")
+      ->check(is_unsigned);
+  command.add_option("--cases", options.cases, "Cases per suite (default 1000, or no limit with --time)")
+      ->type_name("N");
   command.add_option("--time", options.seconds, "Time for the whole run")->type_name("SECONDS");
-  command.add_option("--deadline", options.deadline, "Time for one case (default 10, and 20 on a GPU)")->type_name("SECONDS");
-  repeatable("--known", arguments.known, "A known list; may be repeated (default: the shipped lists)")->type_name("FILE|none");
+  command.add_option("--deadline", options.deadline, "Time for one case (default 10, and 20 on a GPU)")
+      ->type_name("SECONDS");
+  repeatable("--known", arguments.known, "A known list; may be repeated (default: the shipped lists)")
+      ->type_name("FILE|none");
   command.add_option("--accept", arguments.accept, "Add this run's findings to a known list")->type_name("FILE");
   command.add_flag("--strict", options.strict, "Count a refusal as a finding");
   command.add_option("--out", options.out, "Where case files go (default stridecheck-out)")->type_name("DIR");

@@ -38,9 +38,11 @@ detail::KnownList load_known(const std::vector<std::string>& files) {
 
 detail::RunInputs inputs_for(const Arguments& arguments) {
   detail::RunInputs inputs{arguments.options, {}, {}, [&arguments](const std::string& case_file) {
-    return cat(detail::shell_word(arguments.program), " replay ", detail::shell_word(case_file), arguments.options.strict ? " --strict" : "",
-               arguments.options.deadline ? cat(" --deadline ", *arguments.options.deadline) : "");
-  }};
+                             return cat(
+                                 detail::shell_word(arguments.program), " replay ", detail::shell_word(case_file),
+                                 arguments.options.strict ? " --strict" : "",
+                                 arguments.options.deadline ? cat(" --deadline ", *arguments.options.deadline) : "");
+                           }};
   if (!inputs.options.seed) inputs.options.seed = std::random_device()();
   return inputs;
 }
@@ -55,7 +57,8 @@ void check_before_running(const Arguments& arguments, const std::vector<Job>& jo
   if (std::filesystem::exists(arguments.accept)) detail::read_known_list(arguments.accept);
   for (const auto& [entry, inputs] : jobs) {
     const Device device = detail::choose_device(inputs.options, entry.subject, entry.device, machine.gpus);
-    if (device == Device::cuda && machine.gpus == 0) throw Error(cat(entry.subject, " needs a GPU here, but ", machine.why_no_gpu));
+    if (device == Device::cuda && machine.gpus == 0)
+      throw Error(cat(entry.subject, " needs a GPU here, but ", machine.why_no_gpu));
   }
 }
 
@@ -65,7 +68,8 @@ int exit_status(const std::vector<Result>& results) {
   return std::ranges::all_of(results, &Result::passed) ? exit_passed : exit_unusable;
 }
 
-void write_files(const Arguments& arguments, const std::vector<Result>& results, const Machine& machine, std::ostream& out) {
+void write_files(const Arguments& arguments, const std::vector<Result>& results, const Machine& machine,
+                 std::ostream& out) {
   if (!arguments.json.empty()) {
     Json report = json_report(results);
     report["machine"] = machine_json(machine);
@@ -82,7 +86,8 @@ int run_jobs(const Arguments& arguments, std::vector<Job> jobs, const Machine& m
   std::ostream& out = text_stream(arguments);
   const detail::InterruptGuard interrupts;
   const double until = detail::now() + arguments.options.seconds.value_or(detail::never);
-  out << "stridecheck " << version << ", LibTorch " << machine.libtorch << (machine.nccl.empty() ? "" : ", NCCL " + machine.nccl) << std::endl;
+  out << "stridecheck " << version << ", LibTorch " << machine.libtorch
+      << (machine.nccl.empty() ? "" : ", NCCL " + machine.nccl) << std::endl;
   std::vector<Result> results;
   for (auto& [entry, inputs] : jobs) {
     // Time that one job leaves over goes to the rest.
@@ -95,7 +100,8 @@ int run_jobs(const Arguments& arguments, std::vector<Job> jobs, const Machine& m
       results.push_back({.target = {entry.suite, entry.subject}, .problem = error.what()});
     }
     out << '\n' << results.back() << std::flush;
-    if (!results.back().problem.empty()) std::cerr << "stridecheck: " << detail::first_line(results.back().problem) << '\n';
+    if (!results.back().problem.empty())
+      std::cerr << "stridecheck: " << detail::first_line(results.back().problem) << '\n';
     if (detail::InterruptGuard::interrupted()) break;
   }
   write_files(arguments, results, machine, out);
@@ -114,7 +120,8 @@ std::vector<Job> replay_jobs(const Arguments& arguments, const detail::StoredCas
   try {
     entries = select_entries({stored.suite}, subjects, stored.device.value_or(preferred_device(arguments, machine)));
   } catch (const Error& error) {
-    throw Error(cat(stored.origin, ": ", error.what(), ". For a case from your own test, run that test with STRIDECHECK_REPLAY=",
+    throw Error(cat(stored.origin, ": ", error.what(),
+                    ". For a case from your own test, run that test with STRIDECHECK_REPLAY=",
                     detail::shell_word(stored.origin), ", or pass --subject"));
   }
   std::vector<Job> jobs;
@@ -134,7 +141,8 @@ int run_command(const Arguments& arguments) {
   detail::RunInputs inputs = inputs_for(arguments);
   inputs.known = load_known(arguments.known);
   std::vector<Job> jobs;
-  for (const Entry& entry : select_entries(arguments.suites, arguments.subjects, preferred_device(arguments, machine))) jobs.push_back({entry, inputs});
+  for (const Entry& entry : select_entries(arguments.suites, arguments.subjects, preferred_device(arguments, machine)))
+    jobs.push_back({entry, inputs});
   return run_jobs(arguments, std::move(jobs), machine);
 }
 

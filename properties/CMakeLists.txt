@@ -1,0 +1,3 @@
+stridecheck_catch2_test(properties collectives.cpp)
+target_link_libraries(properties PRIVATE own_torch)
+target_precompile_headers(properties REUSE_FROM torch_tests)

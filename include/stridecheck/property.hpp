@@ -31,7 +31,8 @@ inline RunInputs read_inputs(const Options& options, std::string_view suite, con
   for (const auto& path : options.replay) {
     inputs.replay.push_back(read_case_file(path));
     if (same_name(inputs.replay.back().suite, suite)) continue;
-    throw Error(cat(path.string(), " is a case of ", printable(inputs.replay.back().suite), ", not of ", suite, "; replay it with its own suite"));
+    throw Error(cat(path.string(), " is a case of ", printable(inputs.replay.back().suite), ", not of ", suite,
+                    "; replay it with its own suite"));
   }
   // One binary holds many checks, and only the one that wrote the file replays it.
   if (const char* path = std::getenv(replay_variable); path != nullptr && *path != '\0') {

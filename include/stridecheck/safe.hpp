@@ -29,7 +29,9 @@ class SafeCollectives {
     if (rank_ != root) detail::unpack(flat, tensor);
   }
 
-  void all_reduce(const at::Tensor& tensor, ReduceOp op = {}) const { detail::unpack(reduced_everywhere(tensor, op), tensor); }
+  void all_reduce(const at::Tensor& tensor, ReduceOp op = {}) const {
+    detail::unpack(reduced_everywhere(tensor, op), tensor);
+  }
 
   /// Leaves the other ranks' tensors as they were.
   void reduce(const at::Tensor& tensor, int root, ReduceOp op = {}) const {
@@ -52,12 +54,15 @@ class SafeCollectives {
     detail::unpack(flat, outputs);
   }
 
-  void all_gather_into_tensor(const at::Tensor& output, const at::Tensor& input) const { all_gather(pieces(output), input); }
+  void all_gather_into_tensor(const at::Tensor& output, const at::Tensor& input) const {
+    all_gather(pieces(output), input);
+  }
 
   void reduce_scatter(const at::Tensor& output, const Tensors& inputs, ReduceOp op = {}) const {
     check_pieces(inputs, output);
     if (op.is_bitwise() || !same_size(inputs)) {
-      const std::int64_t start = detail::total_elements(at::TensorList(inputs).slice(0, static_cast<std::size_t>(rank_)));
+      const std::int64_t start =
+          detail::total_elements(at::TensorList(inputs).slice(0, static_cast<std::size_t>(rank_)));
       return detail::unpack(reduced_everywhere(inputs, op).narrow(0, start, output.numel()), output);
     }
     const detail::WireReduction reduction(op, output.scalar_type(), world_);
@@ -67,14 +72,17 @@ class SafeCollectives {
     detail::unpack(reduction.decode(share), output);
   }
 
-  void reduce_scatter_tensor(const at::Tensor& output, const at::Tensor& input, ReduceOp op = {}) const { reduce_scatter(output, pieces(input), op); }
+  void reduce_scatter_tensor(const at::Tensor& output, const at::Tensor& input, ReduceOp op = {}) const {
+    reduce_scatter(output, pieces(input), op);
+  }
 
   void all_to_all(const Tensors& outputs, const Tensors& inputs) const {
     TORCH_CHECK(std::ssize(inputs) == world_, "expected one input per rank, ", world_, ", and got ", inputs.size());
     check_pieces(outputs, inputs[static_cast<std::size_t>(rank_)]);
     check_pieces(inputs, outputs[static_cast<std::size_t>(rank_)]);
     const at::Tensor flat = detail::room_for(outputs);
-    raw_.all_to_all_single(detail::as_bytes(flat), detail::as_bytes(detail::pack(inputs)), byte_counts(outputs), byte_counts(inputs));
+    raw_.all_to_all_single(detail::as_bytes(flat), detail::as_bytes(detail::pack(inputs)), byte_counts(outputs),
+                           byte_counts(inputs));
     detail::unpack(flat, outputs);
   }
 
@@ -98,7 +106,8 @@ class SafeCollectives {
     if (rank_ == root) check_pieces(inputs, output);
     TORCH_CHECK(same_size(inputs), "scatter needs inputs of one size");
     const at::Tensor flat = detail::room_for(output);
-    raw_.scatter(detail::as_bytes(flat), rank_ == root ? pieces(detail::as_bytes(detail::pack(inputs))) : Tensors{}, root);
+    raw_.scatter(detail::as_bytes(flat), rank_ == root ? pieces(detail::as_bytes(detail::pack(inputs))) : Tensors{},
+                 root);
     detail::unpack(flat, output);
   }
 
@@ -115,12 +124,15 @@ class SafeCollectives {
   }
 
  private:
-  void check_rank(int rank) const { TORCH_CHECK(rank >= 0 && rank < world_, "there is no rank ", rank, " among ", world_); }
+  void check_rank(int rank) const {
+    TORCH_CHECK(rank >= 0 && rank < world_, "there is no rank ", rank, " among ", world_);
+  }
 
   void check_pieces(const Tensors& list, const at::Tensor& own) const {
     TORCH_CHECK(std::ssize(list) == world_, "expected one piece per rank, ", world_, ", and got ", list.size());
     const std::int64_t room = list[static_cast<std::size_t>(rank_)].numel();
-    TORCH_CHECK(room == own.numel(), "this rank's piece has ", room, " elements on one side and ", own.numel(), " on the other");
+    TORCH_CHECK(room == own.numel(), "this rank's piece has ", room, " elements on one side and ", own.numel(),
+                " on the other");
     for (const at::Tensor& piece : list) {
       TORCH_CHECK(piece.dtype() == own.dtype(), "expected one dtype, and got ", piece.dtype(), " and ", own.dtype());
     }
@@ -138,7 +150,8 @@ class SafeCollectives {
 
   [[nodiscard]] Tensors pieces(const at::Tensor& whole, const Splits& splits = {}) const {
     if (!splits.empty()) return whole.split_with_sizes(splits);
-    TORCH_CHECK(whole.dim() > 0 && whole.size(0) % world_ == 0, "cannot split shape ", whole.sizes(), " among ", world_, " ranks");
+    TORCH_CHECK(whole.dim() > 0 && whole.size(0) % world_ == 0, "cannot split shape ", whole.sizes(), " among ", world_,
+                " ranks");
     return whole.tensor_split(world_);
   }
 
@@ -155,10 +168,11 @@ class SafeCollectives {
     const at::Tensor all = at::empty({world_ * wire.numel()}, wire.options());
     raw_.all_gather_into_tensor(all, wire);
     const Tensors terms = pieces(all);
-    return std::accumulate(terms.begin() + 1, terms.end(), terms.front(), [&](const at::Tensor& a, const at::Tensor& b) {
-      if (op.kind == ReduceOp::bxor) return a ^ b;
-      return op.kind == ReduceOp::band ? a & b : a | b;
-    });
+    return std::accumulate(terms.begin() + 1, terms.end(), terms.front(),
+                           [&](const at::Tensor& a, const at::Tensor& b) {
+                             if (op.kind == ReduceOp::bxor) return a ^ b;
+                             return op.kind == ReduceOp::band ? a & b : a | b;
+                           });
   }
 
   C10dCollectives raw_;

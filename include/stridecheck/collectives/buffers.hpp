@@ -38,7 +38,9 @@ inline std::string argument_text(const CollectiveCase& call, const Slot& slot) {
 inline Shape piece_shape(const CollectiveCase& call, int from, int to) {
   Shape shape = call.shape;
   if (call.splits.empty()) return shape;
-  const int split = is_all_to_all(call.operation) ? from * call.world + to : call.operation == Operation::all_gather ? from : to;
+  const int split = is_all_to_all(call.operation)             ? from * call.world + to
+                    : call.operation == Operation::all_gather ? from
+                                                              : to;
   shape[0] = call.splits[static_cast<std::size_t>(split)];
   return shape;
 }
@@ -68,7 +70,8 @@ inline Shape whole_shape(const CollectiveCase& call, const std::vector<Shape>& p
   return shape;
 }
 
-inline Buffer make_buffer(const CollectiveCase& call, const Slot& slot, const Shape& shape, bool filled, bool writable) {
+inline Buffer make_buffer(const CollectiveCase& call, const Slot& slot, const Shape& shape, bool filled,
+                          bool writable) {
   const auto given = call.layouts.find(slot);
   const std::int64_t size = element_count(shape);
   Layout layout = given != call.layouts.end() ? given->second : Layout::contiguous(shape);
@@ -83,7 +86,8 @@ inline void add_argument(std::vector<Buffer>& buffers, const CollectiveCase& cal
   std::vector<Shape> shapes = piece_shapes(call, rank, argument);
   if (form == Form::whole) shapes = {whole_shape(call, shapes)};
   int index = 0;
-  for (const Shape& shape : shapes) buffers.push_back(make_buffer(call, {rank, argument, index++}, shape, is_input, !is_input));
+  for (const Shape& shape : shapes)
+    buffers.push_back(make_buffer(call, {rank, argument, index++}, shape, is_input, !is_input));
   if (call.in_place) {
     const std::int64_t piece = element_count(call.shape);
     (is_input ? buffers.back().writable : buffers.back().filled) = {rank * piece, (rank + 1) * piece};

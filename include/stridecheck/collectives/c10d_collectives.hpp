@@ -38,7 +38,9 @@ class C10dCollectives {
     group_->allgather(lists, inputs)->wait();
   }
 
-  void all_gather_into_tensor(at::Tensor output, at::Tensor input) const { group_->_allgather_base(output, input)->wait(); }
+  void all_gather_into_tensor(at::Tensor output, at::Tensor input) const {
+    group_->_allgather_base(output, input)->wait();
+  }
 
   void reduce_scatter(const at::Tensor& output, const Tensors& inputs, ReduceOp op) const {
     Tensors outputs{output};
@@ -97,7 +99,9 @@ class C10dCollectives {
     return options;
   }
 
-  static std::vector<Tensors> unless_empty(const Tensors& list) { return list.empty() ? std::vector<Tensors>{} : std::vector<Tensors>{list}; }
+  static std::vector<Tensors> unless_empty(const Tensors& list) {
+    return list.empty() ? std::vector<Tensors>{} : std::vector<Tensors>{list};
+  }
 
   Group group_;
 };

@@ -16,14 +16,16 @@ namespace stridecheck::detail {
 /// One rank's side of a case: it makes the tensors, calls the subject, and reports the storages as they end up.
 class CollectiveCall {
  public:
-  CollectiveCall(const CollectiveCase& call, const Rank& rank) : call_(call), rank_(rank.index()), buffers_(buffers_of(call, rank_)) {
+  CollectiveCall(const CollectiveCase& call, const Rank& rank)
+      : call_(call), rank_(rank.index()), buffers_(buffers_of(call, rank_)) {
     for (const StorageImage& image : initial_images(call, buffers_)) allocations_.emplace_back(image, rank.device());
     for (std::size_t i = 0; i < buffers_.size(); ++i) {
       (buffers_[i].slot.argument == Argument::output ? outputs_ : inputs_).push_back(allocations_[i].view);
     }
     if (call.in_place) {
       const at::Tensor& whole = allocations_.front().view;
-      const at::Tensor piece = is_stacked(call) ? whole.select(0, rank_) : whole.narrow(0, rank_ * call.shape[0], call.shape[0]);
+      const at::Tensor piece =
+          is_stacked(call) ? whole.select(0, rank_) : whole.narrow(0, rank_ * call.shape[0], call.shape[0]);
       (inputs_.empty() ? inputs_ : outputs_).push_back(piece);
     }
     if (call.splits.empty()) return;
@@ -69,7 +71,8 @@ class CollectiveCall {
       const Layout& layout = buffers_[i].layout;
       observation.tensors.emplace(argument, allocations_[i].bytes);
       if (view.sizes() != layout.shape || view.strides() != layout.strides || view.storage_offset() != layout.offset) {
-        observation.notes[argument] = cat("the call changed it to shape ", view.sizes(), " strides ", view.strides(), " offset ", view.storage_offset());
+        observation.notes[argument] = cat("the call changed it to shape ", view.sizes(), " strides ", view.strides(),
+                                          " offset ", view.storage_offset());
       }
     }
     return observation;

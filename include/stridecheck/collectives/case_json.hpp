@@ -21,7 +21,8 @@ namespace detail {
 inline constexpr std::int64_t max_case_bytes = std::int64_t{1} << 30;
 
 /// The key, if it is there. An error if it is there and means nothing for this case.
-inline std::optional<Field> find_if_meant(const Field& field, const std::string& key, bool meant, const CollectiveCase& call) {
+inline std::optional<Field> find_if_meant(const Field& field, const std::string& key, bool meant,
+                                          const CollectiveCase& call) {
   auto found = field.find(key);
   if (found && !meant) found->fail(cat("this means nothing for this ", name(call.operation), " case; remove it"));
   return found;
@@ -60,21 +61,26 @@ inline void read_sizes(const Field& field, CollectiveCase& call) {
   const int count = split_count(call.operation, call.world);
   if (const auto splits = find_if_meant(field, "splits", count > 0 && !call.shape.empty(), call)) {
     call.splits = splits->integers(0, max_extent);
-    if (std::ssize(call.splits) != count) splits->fail(cat("expected ", count, " sizes for ", counted(call.world, "rank")));
+    if (std::ssize(call.splits) != count)
+      splits->fail(cat("expected ", count, " sizes for ", counted(call.world, "rank")));
     Shape largest = call.shape;
     largest[0] = std::ranges::max(call.splits);
     read_shape({Json(largest), "case.splits"});
   }
-  const auto flag = [&](const std::string& key, bool meant) { return field.flag(key) && find_if_meant(field, key, meant, call); };
+  const auto flag = [&](const std::string& key, bool meant) {
+    return field.flag(key) && find_if_meant(field, key, meant, call);
+  };
   call.stacked = flag("stacked", pairs_piece_with_whole(call.operation));
   call.in_place = flag("in_place", pairs_piece_with_whole(call.operation));
-  call.extra_piece = flag("extra_piece", signature(call.operation).input != Form::tensor && !call.in_place && call.splits.empty());
+  call.extra_piece =
+      flag("extra_piece", signature(call.operation).input != Form::tensor && !call.in_place && call.splits.empty());
 }
 
 inline void read_layout(const Field& entry, const std::vector<Buffer>& buffers, CollectiveCase& call) {
   entry.allow_only({"rank", "argument", "index", "strides", "offset", "conjugate", "negative"});
   Slot slot{entry.at("rank").integer(0, call.world - 1)};
-  if (const auto argument = entry.find("argument")) slot.argument = argument->choice<Argument>("argument", argument_names);
+  if (const auto argument = entry.find("argument"))
+    slot.argument = argument->choice<Argument>("argument", argument_names);
   if (const auto index = entry.find("index")) slot.index = index->integer(0, call.world);
   const auto buffer = std::ranges::find(buffers, slot, &Buffer::slot);
   if (buffer == buffers.end()) {
@@ -82,7 +88,8 @@ inline void read_layout(const Field& entry, const std::vector<Buffer>& buffers, 
     for (const Buffer& other : buffers) {
       if (other.slot.rank == slot.rank) passed.push_back(argument_text(call, other.slot));
     }
-    entry.fail(cat("rank ", slot.rank, " has no such tensor; set \"argument\" and \"index\" to one of ", bracketed(passed)));
+    entry.fail(
+        cat("rank ", slot.rank, " has no such tensor; set \"argument\" and \"index\" to one of ", bracketed(passed)));
   }
   const Layout layout = read_placement(entry, buffer->layout.shape);
   require_usable(entry, layout, call.dtype, !buffer->writable.empty());
@@ -93,7 +100,8 @@ inline void read_layout(const Field& entry, const std::vector<Buffer>& buffers, 
 
 /// Writes only what differs from the defaults, beside the operation, world, dtype and shape.
 inline void to_json(Json& json, const CollectiveCase& call) {
-  json = {{"operation", name(call.operation)}, {"world", call.world}, {"dtype", name(call.dtype)}, {"shape", call.shape}};
+  json = {
+      {"operation", name(call.operation)}, {"world", call.world}, {"dtype", name(call.dtype)}, {"shape", call.shape}};
   if (call.reduce_op.kind != ReduceOp::sum) json["reduce_op"] = name(call.reduce_op);
   if (call.reduce_op.kind == ReduceOp::premul_sum) json["factor"] = call.reduce_op.factor;
   if (call.root != 0) json["root"] = call.root;
@@ -107,7 +115,8 @@ inline void to_json(Json& json, const CollectiveCase& call) {
   if (call.seed != 0) json["seed"] = call.seed;
   for (const auto& [slot, layout] : call.layouts) {
     Json entry{{"rank", slot.rank}};
-    if (slot.argument != Argument::tensor) entry["argument"] = detail::argument_names[static_cast<std::size_t>(slot.argument)];
+    if (slot.argument != Argument::tensor)
+      entry["argument"] = detail::argument_names[static_cast<std::size_t>(slot.argument)];
     if (detail::form_of(call, slot.argument) == detail::Form::list) entry["index"] = slot.index;
     detail::write_placement(entry, layout);
     json["layouts"].push_back(std::move(entry));
@@ -124,16 +133,20 @@ inline void from_json(const Json& json, CollectiveCase& call) {
   detail::read_sizes(field, call);
   detail::read_reduction(field, call);
   call.full_range = field.flag("full_range");
-  if (const auto exponent = field.find("exponent")) call.exponent = exponent->integer(detail::lowest_exponent, detail::highest_exponent);
-  if (const auto seed = field.find("seed")) call.seed = seed->integer<std::uint32_t>(0, std::numeric_limits<std::uint32_t>::max());
+  if (const auto exponent = field.find("exponent"))
+    call.exponent = exponent->integer(detail::lowest_exponent, detail::highest_exponent);
+  if (const auto seed = field.find("seed"))
+    call.seed = seed->integer<std::uint32_t>(0, std::numeric_limits<std::uint32_t>::max());
   detail::drop_what_has_no_effect(call);
   if (const auto layouts = field.find("layouts")) {
     const auto buffers = detail::all_buffers(call);
     for (const detail::Field& entry : layouts->items()) detail::read_layout(entry, buffers, call);
   }
   std::int64_t bytes = 0;
-  for (const auto& buffer : detail::all_buffers(call)) bytes += detail::StorageImage::storage_size(buffer.layout, call.dtype) * item_size(call.dtype);
-  if (bytes > detail::max_case_bytes) field.fail(detail::cat("its tensors take ", bytes >> 20, " MiB, and the limit is 1024; make them smaller"));
+  for (const auto& buffer : detail::all_buffers(call))
+    bytes += detail::StorageImage::storage_size(buffer.layout, call.dtype) * item_size(call.dtype);
+  if (bytes > detail::max_case_bytes)
+    field.fail(detail::cat("its tensors take ", bytes >> 20, " MiB, and the limit is 1024; make them smaller"));
 }
 
 }  // namespace stridecheck

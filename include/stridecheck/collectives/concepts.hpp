@@ -26,19 +26,24 @@ template <class S>
 concept HasAllGather = requires(S& subject, at::Tensor& tensor, Tensors& list) { subject.all_gather(list, tensor); };
 
 template <class S>
-concept HasAllGatherIntoTensor = requires(S& subject, at::Tensor& tensor) { subject.all_gather_into_tensor(tensor, tensor); };
+concept HasAllGatherIntoTensor =
+    requires(S& subject, at::Tensor& tensor) { subject.all_gather_into_tensor(tensor, tensor); };
 
 template <class S>
-concept HasReduceScatter = requires(S& subject, at::Tensor& tensor, Tensors& list, ReduceOp op) { subject.reduce_scatter(tensor, list, op); };
+concept HasReduceScatter =
+    requires(S& subject, at::Tensor& tensor, Tensors& list, ReduceOp op) { subject.reduce_scatter(tensor, list, op); };
 
 template <class S>
-concept HasReduceScatterTensor = requires(S& subject, at::Tensor& tensor, ReduceOp op) { subject.reduce_scatter_tensor(tensor, tensor, op); };
+concept HasReduceScatterTensor =
+    requires(S& subject, at::Tensor& tensor, ReduceOp op) { subject.reduce_scatter_tensor(tensor, tensor, op); };
 
 template <class S>
 concept HasAllToAll = requires(S& subject, Tensors& list) { subject.all_to_all(list, list); };
 
 template <class S>
-concept HasAllToAllSingle = requires(S& subject, at::Tensor& tensor, Splits& splits) { subject.all_to_all_single(tensor, tensor, splits, splits); };
+concept HasAllToAllSingle = requires(S& subject, at::Tensor& tensor, Splits& splits) {
+  subject.all_to_all_single(tensor, tensor, splits, splits);
+};
 
 template <class S>
 concept HasGather = requires(S& subject, at::Tensor& tensor, Tensors& list) { subject.gather(tensor, list, 0); };
@@ -54,10 +59,18 @@ concept HasSend = requires(S& subject, at::Tensor& tensor) {
 
 /// In the order of `Operation`.
 template <class S>
-inline constexpr std::array<bool, operation_names.size()> operations_of{
-    HasBroadcast<S>,     HasAllReduce<S>,           HasReduce<S>,   HasAllGather<S>,      HasAllGatherIntoTensor<S>,
-    HasReduceScatter<S>, HasReduceScatterTensor<S>, HasAllToAll<S>, HasAllToAllSingle<S>, HasGather<S>,
-    HasScatter<S>,       HasSend<S>};
+inline constexpr std::array<bool, operation_names.size()> operations_of{HasBroadcast<S>,
+                                                                        HasAllReduce<S>,
+                                                                        HasReduce<S>,
+                                                                        HasAllGather<S>,
+                                                                        HasAllGatherIntoTensor<S>,
+                                                                        HasReduceScatter<S>,
+                                                                        HasReduceScatterTensor<S>,
+                                                                        HasAllToAll<S>,
+                                                                        HasAllToAllSingle<S>,
+                                                                        HasGather<S>,
+                                                                        HasScatter<S>,
+                                                                        HasSend<S>};
 
 template <class S>
 concept HasCollectives = operations_of<S> != decltype(operations_of<S>){};

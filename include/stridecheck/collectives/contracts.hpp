@@ -14,11 +14,14 @@ namespace stridecheck::detail {
 
 using CollectiveContract = Contract<CollectiveCase>;
 
-inline bool is_one_of(const CollectiveCase& call, std::initializer_list<Operation> operations) { return contains(operations, call.operation); }
+inline bool is_one_of(const CollectiveCase& call, std::initializer_list<Operation> operations) {
+  return contains(operations, call.operation);
+}
 
 template <class Test>
 bool any_layout(const CollectiveCase& call, std::initializer_list<Argument> arguments, Test test) {
-  return std::ranges::any_of(call.layouts, [&](const auto& entry) { return contains(arguments, entry.first.argument) && test(entry.second); });
+  return std::ranges::any_of(
+      call.layouts, [&](const auto& entry) { return contains(arguments, entry.first.argument) && test(entry.second); });
 }
 
 inline constexpr std::initializer_list<Argument> every_argument{Argument::tensor, Argument::input, Argument::output};
@@ -39,11 +42,15 @@ inline CollectiveContract gloo_gaps() {
   return {
       {"Gloo has no int16 or float8", "GENERATE_ALL_TYPES in ProcessGroupGlooDetail.hpp", "Invalid scalar type",
        [](const Case& c) { return (c.dtype == Dtype::int16 || is_float8(c.dtype)) && c.operation != send; }},
-      {"Gloo takes complex values only to broadcast, reduce or send", "GENERATE_ALL_TYPES in ProcessGroupGlooDetail.hpp", "Invalid scalar type",
-       [](const Case& c) { return is_complex(c.dtype) && !signature(c.operation).reduces && !is_one_of(c, {broadcast, send}); }},
+      {"Gloo takes complex values only to broadcast, reduce or send",
+       "GENERATE_ALL_TYPES in ProcessGroupGlooDetail.hpp", "Invalid scalar type",
+       [](const Case& c) {
+         return is_complex(c.dtype) && !signature(c.operation).reduces && !is_one_of(c, {broadcast, send});
+       }},
       {"Gloo has no premul_sum", "toFunction in ProcessGroupGlooDetail.hpp", "Cannot use ReduceOp.PREMUL_SUM with Gloo",
        [](const Case& c) { return c.reduce_op.kind == ReduceOp::premul_sum; }},
-      {"Gloo has no integer average", "torch.distributed.ReduceOp: AVG is for NCCL", "can't be cast to the desired output type",
+      {"Gloo has no integer average", "torch.distributed.ReduceOp: AVG is for NCCL",
+       "can't be cast to the desired output type",
        [](const Case& c) { return c.reduce_op.kind == ReduceOp::avg && !is_floating(c.dtype); }},
       {"this Gloo has no all_to_all of lists", "Backend::alltoall in Backend.hpp", "does not support alltoall",
        [](const Case& c) { return !gloo_has_all_to_all && c.operation == all_to_all; }},
@@ -51,27 +58,41 @@ inline CollectiveContract gloo_gaps() {
 }
 
 inline Exclusion<CollectiveCase> conjugate_views_are_not_real() {
-  return {"a conjugate view cannot be viewed as real", "view_as_real in ATen/native/ComplexHelper.h", "unresolved conjugated tensors",
-          [](const CollectiveCase& c) {
+  return {"a conjugate view cannot be viewed as real", "view_as_real in ATen/native/ComplexHelper.h",
+          "unresolved conjugated tensors", [](const CollectiveCase& c) {
             return (signature(c.operation).reduces || c.operation == Operation::broadcast) &&
-                   any_layout(c, {Argument::tensor, Argument::output}, [](const Layout& layout) { return layout.conjugate; });
+                   any_layout(c, {Argument::tensor, Argument::output},
+                              [](const Layout& layout) { return layout.conjugate; });
           }};
 }
 
 inline CollectiveContract gloo_contract() {
   using enum Operation;
   using Case = CollectiveCase;
-  const auto has_uneven_list = [](const Case& c) { return !c.splits.empty() && is_one_of(c, {all_gather, all_to_all}); };
+  const auto has_uneven_list = [](const Case& c) {
+    return !c.splits.empty() && is_one_of(c, {all_gather, all_to_all});
+  };
   CollectiveContract contract = gloo_gaps();
-  contract.insert(contract.end(), {
-      conjugate_views_are_not_real(),
-      {"Gloo sends and receives only contiguous tensors", "checkSingleTensor in ProcessGroupGloo.cpp", "has to be contiguous",
-       [](const Case& c) { return c.operation == send && any_layout(c, every_argument, [](const Layout& layout) { return !layout.is_contiguous(); }); }},
-      {"Gloo's all_to_all_single needs a contiguous input", "alltoall_base in ProcessGroupGloo.cpp", "Tensors must be contiguous",
-       [](const Case& c) { return c.operation == all_to_all_single && any_layout(c, {Argument::input}, fails_contiguity_check); }},
-      {"Gloo's lists hold tensors of one size", "allgather and alltoall in ProcessGroupGloo.cpp", "invalid tensor size", has_uneven_list},
-      {"Gloo's lists hold tensors of one size", "alltoall in ProcessGroupGloo.cpp", "must have the same size", has_uneven_list},
-  });
+  contract.insert(
+      contract.end(),
+      {
+          conjugate_views_are_not_real(),
+          {"Gloo sends and receives only contiguous tensors", "checkSingleTensor in ProcessGroupGloo.cpp",
+           "has to be contiguous",
+           [](const Case& c) {
+             return c.operation == send &&
+                    any_layout(c, every_argument, [](const Layout& layout) { return !layout.is_contiguous(); });
+           }},
+          {"Gloo's all_to_all_single needs a contiguous input", "alltoall_base in ProcessGroupGloo.cpp",
+           "Tensors must be contiguous",
+           [](const Case& c) {
+             return c.operation == all_to_all_single && any_layout(c, {Argument::input}, fails_contiguity_check);
+           }},
+          {"Gloo's lists hold tensors of one size", "allgather and alltoall in ProcessGroupGloo.cpp",
+           "invalid tensor size", has_uneven_list},
+          {"Gloo's lists hold tensors of one size", "alltoall in ProcessGroupGloo.cpp", "must have the same size",
+           has_uneven_list},
+      });
   return contract;
 }
 
@@ -80,12 +101,16 @@ inline CollectiveContract nccl_gaps() {
   using enum Operation;
   using Case = CollectiveCase;
   const auto lacks_dtype = [](const Case& c) { return c.dtype == Dtype::int16; };
-  const auto lacks_complex = [](const Case& c) { return is_complex(c.dtype) && !is_one_of(c, {broadcast, all_reduce, reduce}); };
+  const auto lacks_complex = [](const Case& c) {
+    return is_complex(c.dtype) && !is_one_of(c, {broadcast, all_reduce, reduce});
+  };
   return {
       {"NCCL has no int16", "getNcclDataType in NCCLUtils.cpp", "not supported for NCCL process group", lacks_dtype},
       {"NCCL has no int16", "to_nccl_data_type in torch/csrc/cuda/nccl.cpp", "Unconvertible NCCL type", lacks_dtype},
-      {"NCCL takes complex values only to broadcast, all_reduce or reduce", "getNcclDataType in NCCLUtils.cpp", "not supported for NCCL process group", lacks_complex},
-      {"NCCL takes complex values only to broadcast, all_reduce or reduce", "to_nccl_data_type in torch/csrc/cuda/nccl.cpp", "Unconvertible NCCL type", lacks_complex},
+      {"NCCL takes complex values only to broadcast, all_reduce or reduce", "getNcclDataType in NCCLUtils.cpp",
+       "not supported for NCCL process group", lacks_complex},
+      {"NCCL takes complex values only to broadcast, all_reduce or reduce",
+       "to_nccl_data_type in torch/csrc/cuda/nccl.cpp", "Unconvertible NCCL type", lacks_complex},
       {"NCCL has no bitwise reductions", "getNcclReduceOp in ProcessGroupNCCL.cpp", "with NCCL",
        [](const Case& c) { return c.reduce_op.is_bitwise() && !is_floating(c.dtype); }},
       {"NCCL has no premul_sum of float8", "getNcclReduceOp in ProcessGroupNCCL.cpp", "PreMulSum Data type must be",
@@ -110,14 +135,20 @@ inline bool nccl_finds_strided(const CollectiveCase& call) {
 inline CollectiveContract nccl_contract() {
   using Case = CollectiveCase;
   CollectiveContract contract = nccl_gaps();
-  contract.insert(contract.end(), {
-      conjugate_views_are_not_real(),
-      {"NCCL needs this tensor contiguous or channels-last", "check_gpu_single_tensor in ProcessGroupNCCL.cpp", "Tensors must be contiguous", nccl_finds_strided},
-      {"NCCL sends and receives only dense tensors", "check_gpu_single_tensor in ProcessGroupNCCL.cpp", "must be non-overlapping and dense",
-       [](const Case& c) {
-         return c.operation == Operation::send && any_layout(c, every_argument, [](const Layout& layout) { return !layout.is_unique() || !layout.is_exhaustive(); });
-       }},
-  });
+  contract.insert(
+      contract.end(),
+      {
+          conjugate_views_are_not_real(),
+          {"NCCL needs this tensor contiguous or channels-last", "check_gpu_single_tensor in ProcessGroupNCCL.cpp",
+           "Tensors must be contiguous", nccl_finds_strided},
+          {"NCCL sends and receives only dense tensors", "check_gpu_single_tensor in ProcessGroupNCCL.cpp",
+           "must be non-overlapping and dense",
+           [](const Case& c) {
+             return c.operation == Operation::send && any_layout(c, every_argument, [](const Layout& layout) {
+                      return !layout.is_unique() || !layout.is_exhaustive();
+                    });
+           }},
+      });
   return contract;
 }
 

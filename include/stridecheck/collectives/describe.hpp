@@ -23,8 +23,8 @@ inline std::string call_text(const CollectiveCase& call) {
   }
   if (!call.splits.empty()) arguments.push_back("splits " + bracketed(call.splits));
   if (call.in_place) arguments.emplace_back("in place");
-  return cat(name(call.operation), '(', join(arguments), ") on ", counted(call.world, "rank"), ", ", name(call.dtype), ", ",
-             call.full_range ? "full-range values" : "exact values");
+  return cat(name(call.operation), '(', join(arguments), ") on ", counted(call.world, "rank"), ", ", name(call.dtype),
+             ", ", call.full_range ? "full-range values" : "exact values");
 }
 
 /// The call, then each tensor. In a long case the contiguous ones are only counted.
@@ -35,16 +35,19 @@ inline std::vector<std::string> describe_collective(const CollectiveCase& call) 
   std::vector<std::string> lines{call_text(call)};
   for (const Buffer& buffer : buffers) {
     if (!list_all && !call.layouts.contains(buffer.slot)) continue;
-    lines.push_back(cat("rank ", buffer.slot.rank, "  ", std::left, std::setw(10), argument_text(call, buffer.slot), buffer.layout));
+    lines.push_back(cat("rank ", buffer.slot.rank, "  ", std::left, std::setw(10), argument_text(call, buffer.slot),
+                        buffer.layout));
   }
   if (!list_all && buffers.size() > call.layouts.size()) {
-    lines.push_back(cat(counted(buffers.size() - call.layouts.size(), "contiguous tensor"), ", in pieces of shape ", bracketed(call.shape)));
+    lines.push_back(cat(counted(buffers.size() - call.layouts.size(), "contiguous tensor"), ", in pieces of shape ",
+                        bracketed(call.shape)));
   }
   return lines;
 }
 
 inline std::vector<std::string> collective_labels(const CollectiveCase& call) {
-  std::set<std::string> labels{"dtypes/" + std::string(name(call.dtype)), "shapes/" + std::to_string(call.shape.size()) + "-d",
+  std::set<std::string> labels{"dtypes/" + std::string(name(call.dtype)),
+                               "shapes/" + std::to_string(call.shape.size()) + "-d",
                                call.full_range ? "values/full_range" : "values/exact"};
   const auto note = [&](bool present, const char* label) {
     if (present) labels.insert(label);

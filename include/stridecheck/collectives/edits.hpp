@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <stridecheck/collectives/buffers.hpp>
 #include <stridecheck/collectives/case.hpp>
 #include <stridecheck/layout/arrangement.hpp>
@@ -57,6 +58,13 @@ inline void resize_dim(CollectiveCase& call, std::size_t dim, std::int64_t size)
   call.shape[dim] = size;
 }
 
+/// For a small case whose failure may hang on a rare value: the same case with many more of them.
+inline std::optional<CollectiveCase> with_many_values(const CollectiveCase& call) {
+  constexpr std::int64_t times = 1681;  // Leaves the same remainder by every world size.
+  if (!call.full_range || call.shape.empty() || element_count(call.shape) > 256) return std::nullopt;
+  return edited(call, [](CollectiveCase& c) { resize_dim(c, c.shape.size() - 1, c.shape.back() * times); });
+}
+
 inline void remove_dim(CollectiveCase& call, std::size_t dim) {
   const std::size_t from_end = call.shape.size() - dim;
   for (auto& [slot, layout] : call.layouts) layout = without_dim(layout, layout.shape.size() - from_end);
@@ -80,7 +88,8 @@ inline void keep_ranks(CollectiveCase& call, const std::vector<int>& kept) {
   if (old.splits.empty()) return;
   call.splits.clear();
   for (const int from : kept) {
-    for (const int to : is_all_to_all(call.operation) ? kept : std::vector{from}) call.splits.push_back(piece_shape(old, from, to)[0]);
+    for (const int to : is_all_to_all(call.operation) ? kept : std::vector{from})
+      call.splits.push_back(piece_shape(old, from, to)[0]);
   }
 }
 

@@ -17,7 +17,8 @@ inline ReduceOp draw_reduce_op(Dice& dice, Dtype dtype) {
   if (dice.percent(25)) return ReduceOp::sum;
   for (;;) {
     const auto kind = static_cast<ReduceOp::Kind>(dice.between<std::size_t>(0, reduce_op_names.size() - 1));
-    if (is_defined_on(kind, dtype)) return {kind, kind == ReduceOp::premul_sum ? dice.pick({0.5, 0.25, 2.0, -1.0, 3.0, 0.3}) : 1};
+    if (is_defined_on(kind, dtype))
+      return {kind, kind == ReduceOp::premul_sum ? dice.pick({0.5, 0.25, 2.0, -1.0, 3.0, 0.3}) : 1};
   }
 }
 
@@ -28,7 +29,8 @@ inline void draw_sizes(Dice& dice, CollectiveCase& call) {
   call.shape = dice.percent(2) ? draw_large_shape(dice, most_elements / pieces) : draw_small_shape(dice);
   if (!call.shape.empty() && dice.percent(30)) {
     call.splits.resize(static_cast<std::size_t>(split_count(call.operation, call.world)));
-    for (std::int64_t& split : call.splits) split = dice.between<std::int64_t>(dice.percent(25) ? 0 : 1, call.shape[0] + 1);
+    for (std::int64_t& split : call.splits)
+      split = dice.between<std::int64_t>(dice.percent(25) ? 0 : 1, call.shape[0] + 1);
   }
   if (pairs_piece_with_whole(call.operation)) {
     call.stacked = dice.percent(25);
@@ -52,7 +54,8 @@ inline void draw_mistake(Dice& dice, CollectiveCase& call) {
 inline void draw_layouts(Dice& dice, CollectiveCase& call) {
   const std::vector<Buffer> buffers = all_buffers(call);
   const auto awkward = [&](const Buffer& buffer) {
-    return draw_awkward_layout(dice, buffer.layout.shape, call.dtype, buffer.writable.empty() ? Access::read : Access::write);
+    return draw_awkward_layout(dice, buffer.layout.shape, call.dtype,
+                               buffer.writable.empty() ? Access::read : Access::write);
   };
   const int style = dice.between(0, 99);
   if (style < 8) return;

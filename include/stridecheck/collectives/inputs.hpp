@@ -49,7 +49,8 @@ inline Values values_for(const CollectiveCase& call) {
   }
   const std::int64_t largest_exact = (std::int64_t{1} << digits) - (is_floating(dtype) ? 0 : 1);
   const bool adds = reduces && !call.reduce_op.is_extremum() && !call.reduce_op.is_bitwise();
-  return {Pattern::integers, static_cast<int>(std::min(largest_exact / (adds ? call.world : 1), readable)), call.exponent};
+  return {Pattern::integers, static_cast<int>(std::min(largest_exact / (adds ? call.world : 1), readable)),
+          call.exponent};
 }
 
 /// Whether no partial result rounds, in any order.
@@ -65,7 +66,8 @@ inline std::vector<StorageImage> initial_images(const CollectiveCase& call, cons
   const Values values = values_for(call);
   std::vector<StorageImage> images;
   for (const Buffer& buffer : buffers) {
-    images.emplace_back(buffer.layout, call.dtype, ValueKey{call.seed, buffer.slot.rank, static_cast<int>(images.size())});
+    images.emplace_back(buffer.layout, call.dtype,
+                        ValueKey{call.seed, buffer.slot.rank, static_cast<int>(images.size())});
     if (!buffer.filled.empty()) images.back().fill(values, buffer.filled);
   }
   return images;

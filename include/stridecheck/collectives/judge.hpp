@@ -37,7 +37,9 @@ class CollectiveJudge {
     const ByteView storage = bytes_of(observation.tensors.at(argument));
     const auto record = [&](Verdict verdict, const std::string& problem, std::vector<std::string> details) {
       auto& first = verdict == Verdict::corruption ? corruption_ : mismatch_;
-      if (!first) first = Outcome{verdict, buffer.slot.rank, cat("rank ", buffer.slot.rank, ", ", argument, ": ", problem), std::move(details)};
+      if (!first)
+        first = Outcome{verdict, buffer.slot.rank, cat("rank ", buffer.slot.rank, ", ", argument, ": ", problem),
+                        std::move(details)};
     };
 
     const auto stray = reference.before.stray_writes(storage, buffer.writable);
@@ -45,7 +47,8 @@ class CollectiveJudge {
     at::Tensor got;
     if (reference.after) {
       got = elements_of(reference.before, storage);
-      if (got.numel() != reference.after->value.numel()) got = got.flatten().slice(0, buffer.writable.begin, buffer.writable.end).view(call_.shape);
+      if (got.numel() != reference.after->value.numel())
+        got = got.flatten().slice(0, buffer.writable.begin, buffer.writable.end).view(call_.shape);
       comparison = compare_elements(got, *reference.after);
       evidence_.add(*reference.after, comparison);
     }
@@ -55,7 +58,8 @@ class CollectiveJudge {
       // Each rank may be within the bound and still differ from the others, and replicas would then drift apart.
       if (!first_result_.defined()) first_result_ = got;
       comparison = compare_elements(got, {first_result_});
-      if (!comparison.wrong.empty()) record(Verdict::mismatch, "the ranks disagree; \"expected\" is a lower rank's value", comparison.lines);
+      if (!comparison.wrong.empty())
+        record(Verdict::mismatch, "the ranks disagree; \"expected\" is a lower rank's value", comparison.lines);
       return;
     }
 

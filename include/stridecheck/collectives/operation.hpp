@@ -25,9 +25,18 @@ enum class Operation : std::uint8_t {
 
 namespace detail {
 
-inline constexpr std::array<std::string_view, 12> operation_names{
-    "broadcast", "all_reduce", "reduce", "all_gather", "all_gather_into_tensor", "reduce_scatter",
-    "reduce_scatter_tensor", "all_to_all", "all_to_all_single", "gather", "scatter", "send"};
+inline constexpr std::array<std::string_view, 12> operation_names{"broadcast",
+                                                                  "all_reduce",
+                                                                  "reduce",
+                                                                  "all_gather",
+                                                                  "all_gather_into_tensor",
+                                                                  "reduce_scatter",
+                                                                  "reduce_scatter_tensor",
+                                                                  "all_to_all",
+                                                                  "all_to_all_single",
+                                                                  "gather",
+                                                                  "scatter",
+                                                                  "send"};
 
 /// How an operation takes its input, or gives its output.
 enum class Form : std::uint8_t {
@@ -80,6 +89,8 @@ constexpr int split_count(Operation operation, int world) {
 
 }  // namespace detail
 
-constexpr std::string_view name(Operation operation) { return detail::operation_names[static_cast<std::size_t>(operation)]; }
+constexpr std::string_view name(Operation operation) {
+  return detail::operation_names[static_cast<std::size_t>(operation)];
+}
 
 }  // namespace stridecheck

@@ -15,7 +15,9 @@ inline std::int64_t total_elements(at::TensorList tensors) {
   return total;
 }
 
-inline at::Tensor room_for(at::TensorList tensors) { return at::empty({total_elements(tensors)}, tensors.front().options()); }
+inline at::Tensor room_for(at::TensorList tensors) {
+  return at::empty({total_elements(tensors)}, tensors.front().options());
+}
 
 /// One fresh flat tensor with the elements of all, in row-major order and with lazy views resolved.
 inline at::Tensor pack(at::TensorList tensors) {
@@ -62,7 +64,8 @@ class WireReduction {
     at::Tensor wire = (flat.is_complex() ? at::view_as_real(flat).flatten() : flat).to(wire_dtype());
     if (op_.kind == ReduceOp::premul_sum) wire = wire * op_.factor;
     // A backend's min and max keep or lose a NaN by its place in the ring, so a mark travels beside each value.
-    if (marks_nan()) wire = at::stack({wire, wire.isnan().to(wire.dtype()) * (op_.kind == ReduceOp::max ? 1 : -1)}, 1).flatten();
+    if (marks_nan())
+      wire = at::stack({wire, wire.isnan().to(wire.dtype()) * (op_.kind == ReduceOp::max ? 1 : -1)}, 1).flatten();
     return wire;
   }
 

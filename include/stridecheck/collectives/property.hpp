@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <stridecheck/collectives/call.hpp>
 #include <stridecheck/collectives/case_json.hpp>
 #include <stridecheck/collectives/contracts.hpp>
@@ -34,18 +35,25 @@ struct Collectives {
   }
 
   /// A subject with no contract of its own may lack what its backend lacks. No layout is excused.
-  static Contract<Case> default_contract(Device device) { return device == Device::cuda ? detail::nccl_gaps() : detail::gloo_gaps(); }
+  static Contract<Case> default_contract(Device device) {
+    return device == Device::cuda ? detail::nccl_gaps() : detail::gloo_gaps();
+  }
 
   static rc::Gen<Case> generate(const DrawRequest& request) {
-    const auto operation = detail::Field(request.operation, "operation").choice<Operation>("operation", detail::operation_names);
+    const auto operation =
+        detail::Field(request.operation, "operation").choice<Operation>("operation", detail::operation_names);
     if (request.world < (operation == Operation::send ? 2 : 1) || request.world > max_world) {
       throw Error(detail::cat("cannot draw ", request.operation, " for ", detail::counted(request.world, "rank")));
     }
     return detail::structural_generator<Case>(
-        [operation, world = request.world](detail::Dice& dice) { return detail::draw_collective(dice, operation, world); }, shrink);
+        [operation, world = request.world](detail::Dice& dice) {
+          return detail::draw_collective(dice, operation, world);
+        },
+        shrink);
   }
 
   static std::vector<Case> shrink(const Case& call) { return detail::CollectiveShrinks::of(call); }
+  static std::optional<Case> enlarged(const Case& call) { return detail::with_many_values(call); }
   static std::vector<Feature<Case>> features(const Case& call) { return detail::CollectiveFeatures::of(call); }
   static std::string_view operation(const Case& call) { return stridecheck::name(call.operation); }
   static std::int64_t elements(const Case& call) { return detail::largest_tensor(call); }
@@ -59,9 +67,12 @@ struct Collectives {
     return invocation.observe();
   }
 
-  static detail::CollectiveReference reference(const Case& call, const ReferenceSetup& setup) { return {call, setup.device}; }
+  static detail::CollectiveReference reference(const Case& call, const ReferenceSetup& setup) {
+    return {call, setup.device};
+  }
 
-  static Outcome compare(const Case& call, const detail::CollectiveReference& reference, const Observations& observations) {
+  static Outcome compare(const Case& call, const detail::CollectiveReference& reference,
+                         const Observations& observations) {
     return detail::CollectiveJudge(call).judge(reference, observations);
   }
 };

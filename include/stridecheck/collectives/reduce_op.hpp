@@ -23,7 +23,8 @@ struct ReduceOp {
 
   operator c10d::ReduceOp() const {
     using Op = c10d::ReduceOp;
-    constexpr std::array kinds{Op::SUM, Op::AVG, Op::PRODUCT, Op::MIN, Op::MAX, Op::BAND, Op::BOR, Op::BXOR, Op::PREMUL_SUM};
+    constexpr std::array kinds{Op::SUM,  Op::AVG, Op::PRODUCT, Op::MIN,       Op::MAX,
+                               Op::BAND, Op::BOR, Op::BXOR,    Op::PREMUL_SUM};
     Op op;
     op.op_ = kinds[kind];
     if (kind == premul_sum) op.supplement_ = c10::make_intrusive<c10d::NCCLPreMulSumSupplement>(factor);
@@ -34,7 +35,8 @@ struct ReduceOp {
 };
 
 namespace detail {
-inline constexpr std::array<std::string_view, 9> reduce_op_names{"sum", "avg", "product", "min", "max", "band", "bor", "bxor", "premul_sum"};
+inline constexpr std::array<std::string_view, 9> reduce_op_names{"sum",  "avg", "product", "min",       "max",
+                                                                 "band", "bor", "bxor",    "premul_sum"};
 }
 
 constexpr std::string_view name(ReduceOp op) { return detail::reduce_op_names[op.kind]; }

@@ -45,13 +45,15 @@ inline Expected reduce_extremum(const at::Tensor& terms, ReduceOp op) {
   Expected expected{.value = terms[0], .alternative = terms[0]};
   for (std::int64_t rank = 1; rank < terms.size(0); ++rank) {
     expected.value = is_min ? at::minimum(expected.value, terms[rank]) : at::maximum(expected.value, terms[rank]);
-    expected.alternative = is_min ? at::fmin(expected.alternative, terms[rank]) : at::fmax(expected.alternative, terms[rank]);
+    expected.alternative =
+        is_min ? at::fmin(expected.alternative, terms[rank]) : at::fmax(expected.alternative, terms[rank]);
   }
   return expected;
 }
 
 /// Where some order overflows, nothing can be said, unless a NaN among the terms settles it.
-inline at::Tensor unbounded_where(const at::Tensor& bound, at::Tensor order_matters, const at::Tensor& terms, Dtype dtype) {
+inline at::Tensor unbounded_where(const at::Tensor& bound, at::Tensor order_matters, const at::Tensor& terms,
+                                  Dtype dtype) {
   // Conversions to float8 either saturate or do not, and both are in use.
   if (is_float8(dtype)) order_matters = order_matters | terms.isinf().any(0);
   return bound.masked_fill(order_matters, unbounded).masked_fill(terms.isnan().any(0), 0);
@@ -75,7 +77,8 @@ inline at::Tensor product_bound(const at::Tensor& terms, Dtype dtype) {
   const at::Tensor lowest = sizes.masked_fill(sizes == 0, 1).clamp_max(1).prod(0);
   const at::Tensor may_underflow = lowest < 2 * (1 + error) * smallest_normal(dtype);
   const at::Tensor underflow = highest * smallest_subnormal(dtype) * (2 * static_cast<double>(world) * (1 + error));
-  const at::Tensor order_matters = (highest > largest_finite(dtype) / (1 + error)) | (may_underflow & terms.isinf().any(0));
+  const at::Tensor order_matters =
+      (highest > largest_finite(dtype) / (1 + error)) | (may_underflow & terms.isinf().any(0));
   return unbounded_where(sizes.prod(0) * error + underflow.masked_fill(~may_underflow, 0), order_matters, terms, dtype);
 }
 
@@ -91,16 +94,25 @@ inline Expected reduce_reals(const at::Tensor& terms, ReduceOp op, Dtype dtype, 
   return {value, op.kind == ReduceOp::product ? product_bound(terms, dtype) : sum_bound(terms, scale, dtype)};
 }
 
+/// Scaling a complex number multiplies each part by the scale's zero imaginary part too, so even on one device
+/// an infinity or NaN in one part may turn the other into NaN.
+inline at::Tensor with_complex_scaling(const Expected& parts) {
+  const at::Tensor may_be_non_finite = ~(parts.value.isfinite() & parts.bound.isfinite());
+  return parts.bound.masked_fill(may_be_non_finite.any(-1, /*keepdim=*/true), unbounded);
+}
+
 /// `exact` promises that no partial result rounds.
 inline Expected reduce_on_one_device(const std::vector<at::Tensor>& pieces, ReduceOp op, bool exact) {
   const Dtype dtype = dtype_of(pieces.front());
   std::vector<at::Tensor> wide;
   for (const at::Tensor& piece : pieces) {
-    wide.push_back((is_complex(dtype) ? at::view_as_real(piece) : piece).to(is_floating(dtype) ? at::kDouble : at::kLong));
+    wide.push_back(
+        (is_complex(dtype) ? at::view_as_real(piece) : piece).to(is_floating(dtype) ? at::kDouble : at::kLong));
   }
   if (!is_floating(dtype)) return {reduce_integers(at::stack(wide), op).to(scalar_type(dtype))};
   Expected expected = reduce_reals(at::stack(wide), op, part_dtype(dtype), exact);
   if (!expected.bound.defined()) expected.value = expected.value.to(scalar_type(part_dtype(dtype)));
+  if (is_complex(dtype) && op.kind != ReduceOp::sum && !exact) expected.bound = with_complex_scaling(expected);
   if (is_complex(dtype)) expected.value = at::view_as_complex(expected.value.contiguous());
   return expected;
 }

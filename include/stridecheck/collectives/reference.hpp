@@ -31,7 +31,8 @@ class CollectiveReference {
       std::vector<Buffer> buffers = buffers_of(call, rank);
       std::vector<StorageImage> images = initial_images(call, buffers);
       auto& references = ranks_.emplace_back();
-      for (std::size_t i = 0; i < buffers.size(); ++i) references.push_back({std::move(buffers[i]), std::move(images[i]), {}});
+      for (std::size_t i = 0; i < buffers.size(); ++i)
+        references.push_back({std::move(buffers[i]), std::move(images[i]), {}});
       offered_.push_back(offered_pieces(rank));
     }
     for (auto& references : ranks_) {
@@ -45,9 +46,11 @@ class CollectiveReference {
 
  private:
   void reject_mistakes() const {
-    if (call_.root >= call_.world) throw InvalidInput(cat("root ", call_.root, " is not one of ", counted(call_.world, "rank")));
+    if (call_.root >= call_.world)
+      throw InvalidInput(cat("root ", call_.root, " is not one of ", counted(call_.world, "rank")));
     if (call_.extra_piece) throw InvalidInput(cat(call_.world + 1, " pieces for ", counted(call_.world, "rank")));
-    if (!is_defined_on(call_.reduce_op, call_.dtype)) throw InvalidInput(cat(name(call_.reduce_op), " of ", name(call_.dtype)));
+    if (!is_defined_on(call_.reduce_op, call_.dtype))
+      throw InvalidInput(cat(name(call_.reduce_op), " of ", name(call_.dtype)));
   }
 
   // One flat piece for everyone, or one for each rank.
@@ -55,7 +58,9 @@ class CollectiveReference {
     std::vector<at::Tensor> pieces;
     for (const auto& [buffer, before, after] : ranks_.back()) {
       const bool is_source = buffer.slot.argument == Argument::input || !buffer.filled.empty();
-      if (is_source) pieces.push_back(elements_of(before, before.bytes()).flatten().slice(0, buffer.filled.begin, buffer.filled.end).to(device_));
+      if (is_source)
+        pieces.push_back(
+            elements_of(before, before.bytes()).flatten().slice(0, buffer.filled.begin, buffer.filled.end).to(device_));
     }
     if (signature(call_.operation).input != Form::whole) return pieces;
     std::vector<std::int64_t> sizes;
@@ -81,9 +86,11 @@ class CollectiveReference {
     if (call_.operation == Operation::all_reduce && slot.rank > 0) return ranks_[0][0].after;
     if (forms.reduces) return reduce_on_one_device(offered_to(slot.rank), call_.reduce_op, reduces_exactly(call_));
     // Resolving a lazy view is arithmetic: it may change a zero's sign or a NaN's payload.
-    const bool same_bits = std::ranges::none_of(call_.layouts, [](const auto& entry) { return entry.second.negative || entry.second.conjugate; });
+    const bool same_bits = std::ranges::none_of(
+        call_.layouts, [](const auto& entry) { return entry.second.negative || entry.second.conjugate; });
     if (forms.output == Form::whole) return Expected{.value = at::cat(offered_to(slot.rank)), .same_bits = same_bits};
-    return Expected{.value = offered(forms.output == Form::list ? slot.index : call_.root, slot.rank), .same_bits = same_bits};
+    return Expected{.value = offered(forms.output == Form::list ? slot.index : call_.root, slot.rank),
+                    .same_bits = same_bits};
   }
 
   CollectiveCase call_;

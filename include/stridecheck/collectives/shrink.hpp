@@ -57,7 +57,8 @@ class CollectiveShrinks {
       for (const std::int64_t size : smaller_sizes(call_.shape[dim])) offer([&](Case& c) { resize_dim(c, dim, size); });
     }
     for (std::size_t split = 0; split < call_.splits.size(); ++split) {
-      for (const std::int64_t size : smaller_sizes(call_.splits[split])) offer([&](Case& c) { c.splits[split] = size; });
+      for (const std::int64_t size : smaller_sizes(call_.splits[split]))
+        offer([&](Case& c) { c.splits[split] = size; });
     }
   }
 

@@ -79,7 +79,8 @@ inline void draw_trait(Dice& dice, Arrangement& arrangement, const Shape& shape,
     case Trait::gaps: arrangement.dims[dice.pick(long_dims)].gap = dice.pick({1, 1, 1, 2, 3}); break;
     case Trait::overlap: {
       Arrangement::Dim& dim = arrangement.dims[dice.pick(long_dims)];
-      dim = long_dims.size() == 1 || dice.percent(50) ? Arrangement::Dim{0, 0} : Arrangement::Dim{-dice.between(1, 3), {}};
+      dim = long_dims.size() == 1 || dice.percent(50) ? Arrangement::Dim{0, 0}
+                                                      : Arrangement::Dim{-dice.between(1, 3), {}};
       break;
     }
     case Trait::permuted: draw_order(dice, arrangement); break;

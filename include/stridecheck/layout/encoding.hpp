@@ -16,7 +16,9 @@ namespace stridecheck::detail {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr std::uint64_t low_bits(int count) { return count >= 64 ? ~std::uint64_t{0} : (std::uint64_t{1} << count) - 1; }
+constexpr std::uint64_t low_bits(int count) {
+  return count >= 64 ? ~std::uint64_t{0} : (std::uint64_t{1} << count) - 1;
+}
 constexpr std::uint64_t sign_bit(Dtype dtype) { return std::uint64_t{1} << (8 * item_size(dtype) - 1); }
 constexpr int fraction_bits(Dtype dtype) { return facts(dtype).digits - 1; }
 constexpr int exponent_bias(Dtype dtype) { return (1 << (facts(dtype).exponent_bits - 1)) - 1; }

@@ -52,9 +52,8 @@ struct Layout {
     for (std::size_t dim = shape.size(); dim-- > 0;) {
       if (shape[dim] > 1) dims.push_back(dim);
     }
-    std::sort(dims.begin(), dims.end(), [&](std::size_t a, std::size_t b) {
-      return std::pair(strides[a], b) < std::pair(strides[b], a);
-    });
+    std::sort(dims.begin(), dims.end(),
+              [&](std::size_t a, std::size_t b) { return std::pair(strides[a], b) < std::pair(strides[b], a); });
     return dims;
   }
 

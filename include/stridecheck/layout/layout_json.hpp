@@ -20,10 +20,20 @@ inline constexpr std::int64_t max_extent = std::int64_t{1} << 28;
 
 inline Dtype read_dtype(const Field& field) {
   constexpr std::array<std::pair<std::string_view, Dtype>, 14> aliases{{
-      {"half", Dtype::float16}, {"fp16", Dtype::float16}, {"bf16", Dtype::bfloat16}, {"float", Dtype::float32},
-      {"fp32", Dtype::float32}, {"double", Dtype::float64}, {"fp64", Dtype::float64}, {"short", Dtype::int16},
-      {"int", Dtype::int32}, {"long", Dtype::int64}, {"cfloat", Dtype::complex64}, {"cdouble", Dtype::complex128},
-      {"e4m3", Dtype::float8_e4m3fn}, {"e5m2", Dtype::float8_e5m2},
+      {"half", Dtype::float16},
+      {"fp16", Dtype::float16},
+      {"bf16", Dtype::bfloat16},
+      {"float", Dtype::float32},
+      {"fp32", Dtype::float32},
+      {"double", Dtype::float64},
+      {"fp64", Dtype::float64},
+      {"short", Dtype::int16},
+      {"int", Dtype::int32},
+      {"long", Dtype::int64},
+      {"cfloat", Dtype::complex64},
+      {"cdouble", Dtype::complex128},
+      {"e4m3", Dtype::float8_e4m3fn},
+      {"e5m2", Dtype::float8_e5m2},
   }};
   std::string given = lowercase(field.text());
   if (given.starts_with("torch.")) given.erase(0, given.find('.') + 1);

@@ -25,12 +25,15 @@ inline std::string storage_map(const StorageImage& image, const std::vector<std:
   });
   for (const std::int64_t position : stray_writes) cell(position) = '!';
 
-  const auto position_of = [&](std::size_t at) { return at == std::string::npos ? 0 : static_cast<std::int64_t>(at) + first; };
+  const auto position_of = [&](std::size_t at) {
+    return at == std::string::npos ? 0 : static_cast<std::int64_t>(at) + first;
+  };
   const std::int64_t damage = position_of(cells.find_first_of("X!"));
   const std::int64_t begin = damage >= 0 && damage < width - margin ? 0 : std::max(first, damage - 4 * margin);
   const std::int64_t end =
       std::min({begin + width, position_of(cells.find_last_not_of('.')) + 1 + margin, image.end_position()});
-  const std::string window = cells.substr(static_cast<std::size_t>(begin - first), static_cast<std::size_t>(end - begin));
+  const std::string window =
+      cells.substr(static_cast<std::size_t>(begin - first), static_cast<std::size_t>(end - begin));
   return cat("storage[", begin, ':', end, "]  ", window, "   (o element, X wrong, ! overwritten, . guard)");
 }
 
@@ -46,7 +49,8 @@ inline std::vector<std::string> describe_stray_writes(const StorageImage& image,
     });
     const std::size_t at = image.byte_index(positions[i]);
     lines.push_back(cat("storage[", positions[i], "], ", what, ", went from ",
-                        element_text(image.dtype(), &image.bytes()[at]), " to ", element_text(image.dtype(), &after[at])));
+                        element_text(image.dtype(), &image.bytes()[at]), " to ",
+                        element_text(image.dtype(), &after[at])));
   }
   return lines;
 }

@@ -15,8 +15,8 @@ namespace stridecheck::detail {
 /// The ways in which a layout departs from a fresh tensor's. Each can be repaired alone.
 enum class Trait : std::uint8_t { gaps, overlap, permuted, size_one_stride, offset, misaligned, conjugate, negative };
 
-inline constexpr std::array<std::string_view, 8> trait_names{
-    "gaps", "overlap", "permuted", "size_one_stride", "offset", "misaligned", "conjugate", "negative"};
+inline constexpr std::array<std::string_view, 8> trait_names{"gaps",   "overlap",    "permuted",  "size_one_stride",
+                                                             "offset", "misaligned", "conjugate", "negative"};
 
 constexpr std::string_view name_of(Trait trait) { return trait_names[static_cast<std::size_t>(trait)]; }
 

@@ -101,7 +101,8 @@ constexpr std::uint64_t full_range_bits(Dtype dtype, std::uint32_t word) {
   const std::uint64_t top = sign_bit(dtype);
   const std::uint32_t kind = word & 15;
   const std::uint32_t pick = (word >> 4) & 3;
-  if (!is_floating(dtype)) return kind < 2 ? std::array<std::uint64_t, 4>{0, top - 1, top, ~std::uint64_t{0}}[pick] : any;
+  if (!is_floating(dtype))
+    return kind < 2 ? std::array<std::uint64_t, 4>{0, top - 1, top, ~std::uint64_t{0}}[pick] : any;
   const std::uint64_t sign = any & top;
   const std::uint64_t infinity = infinity_bits(dtype);
   if (kind < 2) return sign | std::array<std::uint64_t, 4>{0, infinity, top - 1, infinity - 1}[pick];

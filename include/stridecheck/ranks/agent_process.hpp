@@ -95,7 +95,8 @@ class AgentProcess {
     sigfillset(&all);
     posix_spawnattr_setsigdefault(&attributes, &all);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF);
-    const int failure = ::posix_spawn(&pid_, "/proc/self/exe", &files, &attributes, arguments.data(), environment.data());
+    const int failure =
+        ::posix_spawn(&pid_, "/proc/self/exe", &files, &attributes, arguments.data(), environment.data());
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&files);
     if (failure != 0) throw Error("cannot start " + program + " again to host the ranks: " + system_message(failure));

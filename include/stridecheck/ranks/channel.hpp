@@ -79,7 +79,8 @@ class Channel {
   /// Bytes for a closed peer are dropped; the reading side is where its end is noticed.
   void flush(Waiting waiting) {
     while (has_unsent()) {
-      const ssize_t count = ::send(descriptor(), &outgoing_[sent_], outgoing_.size() - sent_, flags(waiting) | MSG_NOSIGNAL);
+      const ssize_t count =
+          ::send(descriptor(), &outgoing_[sent_], outgoing_.size() - sent_, flags(waiting) | MSG_NOSIGNAL);
       if (count < 0 && errno == EAGAIN) return;
       if (count < 0 && errno != EINTR) break;
       if (count > 0) sent_ += static_cast<std::size_t>(count);

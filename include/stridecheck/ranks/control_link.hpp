@@ -41,7 +41,8 @@ class ControlLink {
   std::optional<Value> write(Write kind, const std::string& key, const Value& value, const Value& expected = {}) {
     const std::scoped_lock one_at_a_time(write_mutex_);
     std::string payload;
-    Json::to_cbor(Json{kind, Json::binary({key.begin(), key.end()}), Json::binary(value), Json::binary(expected)}, payload);
+    Json::to_cbor(Json{kind, Json::binary({key.begin(), key.end()}), Json::binary(value), Json::binary(expected)},
+                  payload);
     std::unique_lock lock(mutex_);
     echoed_ = false;
     channel_.send({Message::store_write, 0, rank_, std::move(payload)});
@@ -77,7 +78,9 @@ class ControlLink {
     const std::string key(write[1].get_binary().begin(), write[1].get_binary().end());
     const Value& value = write[2].get_binary();
     const Value& expected = write[3].get_binary();
-    const auto number = [](const Value& digits) { return digits.empty() ? 0 : std::stoll(std::string(digits.begin(), digits.end())); };
+    const auto number = [](const Value& digits) {
+      return digits.empty() ? 0 : std::stoll(std::string(digits.begin(), digits.end()));
+    };
     switch (write[0].get<Write>()) {
       case Write::set: table_[key] = value; break;
       case Write::append: table_[key].insert(table_[key].end(), value.begin(), value.end()); break;

@@ -42,10 +42,9 @@ inline Placement place_ranks(int world, Device device, int visible_gpus) {
     }
     ++rank;
   }
-  placement.description =
-      shared ? cat(world, " ranks share ", counted(visible_gpus, "GPU"),
-                   " over NCCL's socket transport; NVLink, P2P and shared memory are not exercised")
-             : counted(world, "rank") + ", one GPU each";
+  placement.description = shared ? cat(world, " ranks share ", counted(visible_gpus, "GPU"),
+                                       " over NCCL's socket transport; NVLink, P2P and shared memory are not exercised")
+                                 : counted(world, "rank") + ", one GPU each";
   return placement;
 }
 

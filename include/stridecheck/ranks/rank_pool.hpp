@@ -56,8 +56,10 @@ class RankPool {
     if (stop_if([&](const Group& group) { return group.world == world && group.used; }) == 0) return;
     // A subject that has failed once will again, and a GPU group takes a second to form.
     const int cores = static_cast<int>(std::thread::hardware_concurrency());
-    const int spares = device_ == Device::cuda ? std::clamp(cores / (2 * world), 1, 4) : std::min(cores / (2 * world), 1);
-    while (std::count_if(groups_.begin(), groups_.end(), [&](const Group& group) { return group.world == world; }) <= spares) {
+    const int spares =
+        device_ == Device::cuda ? std::clamp(cores / (2 * world), 1, 4) : std::min(cores / (2 * world), 1);
+    while (std::count_if(groups_.begin(), groups_.end(), [&](const Group& group) { return group.world == world; }) <=
+           spares) {
       start(world);
     }
   }
@@ -114,7 +116,8 @@ class RankPool {
       recent_world_ = world;
     }
     for (bool retried = false;; retried = true) {
-      const auto oldest = std::find_if(groups_.begin(), groups_.end(), [&](const Group& group) { return group.world == world; });
+      const auto oldest =
+          std::find_if(groups_.begin(), groups_.end(), [&](const Group& group) { return group.world == world; });
       Group& group = oldest != groups_.end() ? *oldest : start(world);
       if (group.used) return group;
       await(group, now() + start_seconds, [](const RankReport& /*failed*/) { return 0.0; });
@@ -125,9 +128,8 @@ class RankPool {
   }
 
   static std::string start_failure(const Group& group) {
-    const auto first = std::ranges::min_element(group.ranks, {}, [](const RankReport& rank) {
-      return std::tuple(!rank.failed(), !is_busy(rank), rank.order);
-    });
+    const auto first = std::ranges::min_element(
+        group.ranks, {}, [](const RankReport& rank) { return std::tuple(!rank.failed(), !is_busy(rank), rank.order); });
     return printable(cat("the ranks could not start: rank ", first - group.ranks.begin(), ": ",
                          first->failed() ? first_line(first->payload) : "no answer in two minutes", '\n', first->output,
                          "Check the subject's constructor, and see `stridecheck doctor`"));

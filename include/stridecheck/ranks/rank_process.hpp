@@ -28,7 +28,7 @@ class LastWords {
   static void arrange(int socket) {
     socket_ = socket;
     owner_ = ::getpid();
-    struct sigaction action {};
+    struct sigaction action{};
     action.sa_flags = static_cast<int>(SA_RESETHAND);
     action.sa_handler = [](int signal) {
       say(signal);
@@ -105,7 +105,8 @@ inline void prepare_rank_process(const RankEnds& ends, const Json& environment, 
     worker = make({static_cast<int>(rank), static_cast<int>(group["seats"].size()), seat["gpu"].get<int>(), &link});
     link.answer_probes_with([&worker] { return worker->progress(); });
     cases.send({.kind = Message::ready});
-    while (const auto request = cases.receive()) cases.send({.kind = Message::result, .payload = worker->run(request->payload)});
+    while (const auto request = cases.receive())
+      cases.send({.kind = Message::result, .payload = worker->run(request->payload)});
   } catch (...) {
     const std::string text = current_exception_text();
     if (worker && worker->is_broken()) {

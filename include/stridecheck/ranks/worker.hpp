@@ -52,7 +52,9 @@ template <class ConcreteWorker>
 struct Registered {
   static std::size_t add() noexcept {
     auto& factories = Registry::instance().factories;
-    factories.push_back([](const RankContext& context) -> std::unique_ptr<Worker> { return std::make_unique<ConcreteWorker>(context); });
+    factories.push_back([](const RankContext& context) -> std::unique_ptr<Worker> {
+      return std::make_unique<ConcreteWorker>(context);
+    });
     return factories.size() - 1;
   }
 

@@ -13,7 +13,10 @@ namespace stridecheck {
 namespace detail {
 
 inline Json target_json(const Target& target) {
-  return {{"suite", target.suite}, {"subject", target.subject}, {"backend", target.backend}, {"device", name(target.device)}};
+  return {{"suite", target.suite},
+          {"subject", target.subject},
+          {"backend", target.backend},
+          {"device", name(target.device)}};
 }
 
 inline Json finding_json(const Target& target, const Finding& finding) {
@@ -83,7 +86,8 @@ inline Json json_report(const std::vector<Result>& results) {
     for (const Finding& finding : result.findings) findings.push_back(detail::finding_json(result.target, finding));
     for (const Finding& finding : result.fixed) {
       fixed.push_back(detail::target_json(result.target));
-      fixed.back().update({{"verdict", name(finding.outcome.verdict)}, {"operation", finding.operation}, {"trigger", finding.trigger}});
+      fixed.back().update(
+          {{"verdict", name(finding.outcome.verdict)}, {"operation", finding.operation}, {"trigger", finding.trigger}});
     }
     cases += result.cases();
     seconds += result.seconds;

@@ -27,12 +27,14 @@ class Progress {
     const std::string_view start = on_terminal_ ? erase_line : "";
     for (; announced_ < result.findings.size(); ++announced_) {
       const Finding& finding = result.findings[announced_];
-      if (!finding.known && !result.replayed) std::cerr << cat(start, "found after ", seconds_text(seconds), ": ", printable(headline(finding)), '\n');
+      if (!finding.known && !result.replayed)
+        std::cerr << cat(start, "found after ", seconds_text(seconds), ": ", printable(headline(finding)), '\n');
     }
     if (seconds < shown_at_ + (on_terminal_ ? 0.1 : 10)) return;
     shown_at_ = seconds;
-    std::cerr << cat(start, result.target.suite, " on ", result.target.subject.substr(0, 24), ": ", counted(result.cases(), "case"), ", ",
-                     counted(result.new_findings(), "new finding"), ", ", static_cast<int>(seconds), " s", on_terminal_ ? "" : "\n");
+    std::cerr << cat(start, result.target.suite, " on ", result.target.subject.substr(0, 24), ": ",
+                     counted(result.cases(), "case"), ", ", counted(result.new_findings(), "new finding"), ", ",
+                     static_cast<int>(seconds), " s", on_terminal_ ? "" : "\n");
   }
 
  private:

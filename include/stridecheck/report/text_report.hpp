@@ -68,7 +68,8 @@ inline void write_known(std::ostream& out, const Result& result) {
   for (const Finding& finding : result.findings) {
     if (!finding.known) continue;
     const std::string trigger = finding.trigger.empty() ? "any case" : join(finding.trigger, " + ");
-    by_operation[finding.operation].push_back(cat(trigger, " (", name(finding.outcome.verdict), finding.flaky() ? ", flaky)" : ")"));
+    by_operation[finding.operation].push_back(
+        cat(trigger, " (", name(finding.outcome.verdict), finding.flaky() ? ", flaky)" : ")"));
   }
   if (!by_operation.empty()) out << "\nKnown faults that are still there:\n";
   for (const auto& [operation, faults] : by_operation) write_row(out, operation, faults);
@@ -80,17 +81,20 @@ inline void write_coverage(std::ostream& out, const Result& result) {
   std::map<std::string, std::vector<std::string>> topics;
   for (const auto& [label, count] : result.coverage) {
     const std::size_t slash = label.find('/');
-    topics[slash == std::string::npos ? "other" : label.substr(0, slash)].push_back(cat(label.substr(slash + 1), ' ', count));
+    topics[slash == std::string::npos ? "other" : label.substr(0, slash)].push_back(
+        cat(label.substr(slash + 1), ' ', count));
   }
   if (!topics.empty()) out << "\nCovered, in compared cases:\n";
   for (const auto& [topic, items] : topics) write_row(out, topic, items);
   if (!result.refusals.empty()) out << "\nRefused, as the subject's contract allows:\n";
-  for (const auto& [reason, count] : result.refusals) out << std::right << std::setw(8) << count << "  " << reason << '\n';
+  for (const auto& [reason, count] : result.refusals)
+    out << std::right << std::setw(8) << count << "  " << reason << '\n';
 }
 
 inline std::string conclusion(const Result& result) {
   if (!result.problem.empty()) return "STOPPED: " + result.problem;
-  if (result.new_findings() > 0) return "FAILED: " + counted(result.new_findings(), result.replayed ? "case" : "new finding");
+  if (result.new_findings() > 0)
+    return "FAILED: " + counted(result.new_findings(), result.replayed ? "case" : "new finding");
   if (result.interrupted) return "INTERRUPTED: no new finding so far";
   if (!result.compared_enough()) {
     return cat("NOT PASSED: only ", result.compared(), " of ", counted(result.cases(), "case"),
@@ -102,10 +106,13 @@ inline std::string conclusion(const Result& result) {
 inline void write_totals(std::ostream& out, const Result& result) {
   std::vector<std::string> counts;
   for (const auto& [verdict, count] : result.verdicts) {
-    counts.push_back(cat(count, ' ', name(verdict), verdict == Verdict::match ? cat(" (", result.exact_matches, " exactly)") : ""));
+    counts.push_back(
+        cat(count, ' ', name(verdict), verdict == Verdict::match ? cat(" (", result.exact_matches, " exactly)") : ""));
   }
-  out << '\n' << counted(result.cases(), "case") << " in " << seconds_text(result.seconds) << (result.interrupted ? ", then interrupted" : "")
-      << (counts.empty() ? "" : ": ") << join(counts) << '\n' << conclusion(result) << '\n';
+  out << '\n'
+      << counted(result.cases(), "case") << " in " << seconds_text(result.seconds)
+      << (result.interrupted ? ", then interrupted" : "") << (counts.empty() ? "" : ": ") << join(counts) << '\n'
+      << conclusion(result) << '\n';
 }
 
 }  // namespace detail

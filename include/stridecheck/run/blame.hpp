@@ -40,7 +40,10 @@ std::optional<std::size_t> first_rank(const RankReports& ranks, RankReport::Stat
 }
 
 inline Outcome blame(Verdict verdict, const RankReports& ranks, std::size_t rank, std::string_view what) {
-  return {.verdict = verdict, .rank = static_cast<int>(rank), .summary = cat("rank ", rank, ' ', what.substr(0, 400)), .output = ranks[rank].output};
+  return {.verdict = verdict,
+          .rank = static_cast<int>(rank),
+          .summary = cat("rank ", rank, ' ', what.substr(0, 400)),
+          .output = ranks[rank].output};
 }
 
 inline std::optional<Outcome> find_crash(const RankReports& ranks) {
@@ -66,7 +69,8 @@ inline std::optional<Outcome> find_error(const RankReports& ranks, const Excuse&
 
 /// Names the rank that the others wait for: one that does not even answer, or else the one least far along.
 inline std::optional<Outcome> find_hang(const RankReports& ranks, double deadline) {
-  const auto rank = first_rank(ranks, RankReport::State::busy, [](const RankReport& report) { return report.progress; });
+  const auto rank =
+      first_rank(ranks, RankReport::State::busy, [](const RankReport& report) { return report.progress; });
   if (!rank) return std::nullopt;
   Outcome outcome = blame(Verdict::hang, ranks, *rank, cat("missed its deadline of ", deadline, " s"));
   for (std::size_t other = 0; other < ranks.size(); ++other) {

@@ -46,7 +46,8 @@ inline void validate(const Options& options) {
 inline Device choose_device(const Options& options, const std::string& subject, std::optional<Device> own, int gpus) {
   const auto asked = options.require_gpus > 0 ? Device::cuda : options.device;
   if (own && asked && own != asked) {
-    throw Error(cat("the subject ", subject, " runs on ", name(*own), ", not on ", name(*asked), "; choose another subject or device"));
+    throw Error(cat("the subject ", subject, " runs on ", name(*own), ", not on ", name(*asked),
+                    "; choose another subject or device"));
   }
   if (own || asked) return own ? *own : *asked;
   return gpus > 0 ? Device::cuda : Device::cpu;

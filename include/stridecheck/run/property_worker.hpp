@@ -22,7 +22,8 @@ namespace stridecheck::detail {
 /// The part of a rank that is the same for every property and subject.
 class TorchWorker : public Worker {
  public:
-  TorchWorker(const RankContext& context, Group (*make_group)(const GroupSetup&)) : rank_(join_group(context, make_group)) {
+  TorchWorker(const RankContext& context, Group (*make_group)(const GroupSetup&))
+      : rank_(join_group(context, make_group)) {
     try {
       rank_.group()->getSequenceNumberForGroup();
     } catch (const std::exception&) {
@@ -51,7 +52,8 @@ class TorchWorker : public Worker {
  private:
   static Rank join_group(const RankContext& context, Group (*make_group)(const GroupSetup&)) {
     at::set_num_threads(1);  // Ranks already share the cores.
-    const GroupSetup setup{c10::make_intrusive<LinkStore>(*context.link), context.index, context.world, torch_device(context.gpu)};
+    const GroupSetup setup{c10::make_intrusive<LinkStore>(*context.link), context.index, context.world,
+                           torch_device(context.gpu)};
     if (setup.device.is_cuda()) {
       at::globalContext().lazyInitDevice(at::kCUDA);
       c10::impl::VirtualGuardImpl(at::kCUDA).setDevice(setup.device);
@@ -73,7 +75,8 @@ class TorchWorker : public Worker {
 template <class P, class S>
 class PropertyWorker : public TorchWorker {
  public:
-  explicit PropertyWorker(const RankContext& context) : TorchWorker(context, make_group_for<S>), subject_(make_subject<S>(rank())) {}
+  explicit PropertyWorker(const RankContext& context)
+      : TorchWorker(context, make_group_for<S>), subject_(make_subject<S>(rank())) {}
 
   std::string run(std::string_view request) override {
     begin_case();

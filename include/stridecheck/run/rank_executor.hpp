@@ -23,7 +23,8 @@ struct ReferenceSetup {
 };
 
 template <class P>
-concept Property = CaseSpace<P> && requires(const typename P::Case& drawn, const ReferenceSetup& setup) { P::reference(drawn, setup); };
+concept Property = CaseSpace<P> &&
+                   requires(const typename P::Case& drawn, const ReferenceSetup& setup) { P::reference(drawn, setup); };
 
 namespace detail {
 
@@ -76,7 +77,8 @@ class RankExecutor {
                      first_line(error.what()), "\nThe case: ", compact_text(drawn)));
   }
 
-  static std::optional<Reference> run_reference(const Case& drawn, const ReferenceSetup& setup, std::string& rejection) {
+  static std::optional<Reference> run_reference(const Case& drawn, const ReferenceSetup& setup,
+                                                std::string& rejection) {
     try {
       return P::reference(drawn, setup);
     } catch (const InvalidInput& invalid) {
@@ -91,7 +93,8 @@ class RankExecutor {
     try {
       Observations observations(reports.size());
       for (std::size_t rank = 0; rank < reports.size(); ++rank) {
-        if (reports[rank].state == RankReport::State::returned) observations[rank] = decode_observation(reports[rank].payload);
+        if (reports[rank].state == RankReport::State::returned)
+          observations[rank] = decode_observation(reports[rank].payload);
       }
       if constexpr (requires { P::compare(drawn, expected, observations); }) {
         return P::compare(drawn, expected, observations);

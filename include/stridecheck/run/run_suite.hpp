@@ -31,7 +31,8 @@ inline void save_findings(Result& result, const RunInputs& inputs, std::size_t& 
   for (; saved < result.findings.size(); ++saved) {
     Finding& finding = result.findings[saved];
     try {
-      if (finding.case_file.empty()) finding.case_file = write_case_file(inputs.options.out, result.target, finding).string();
+      if (finding.case_file.empty())
+        finding.case_file = write_case_file(inputs.options.out, result.target, finding).string();
       finding.replay_command = inputs.replay_command(finding.case_file);
     } catch (const Error& error) {
       result.problem = error.what();
@@ -47,26 +48,32 @@ int world_of_replay(const SubjectFacts<typename P::Case>& subject, const RunInpu
     const auto drawn = stored.read<typename P::Case>();
     const int own = Space<P>::world(drawn, stored.world.value_or(inputs.options.world));
     if (world == 0) world = own;
-    if (Space<P>::world(drawn, world) != own) throw Error(cat(stored.origin, " is for ", counted(own, "rank"), "; replay it by itself"));
+    if (Space<P>::world(drawn, world) != own)
+      throw Error(cat(stored.origin, " is for ", counted(own, "rank"), "; replay it by itself"));
     const auto operations = subject.operations(own);
     if (!contains(operations, Space<P>::operation(drawn)) && !contains(operations, "")) {
-      throw Error(cat(stored.origin, ": ", subject.name, " has no ", Space<P>::operation(drawn), "; choose a subject that has"));
+      throw Error(cat(stored.origin, ": ", subject.name, " has no ", Space<P>::operation(drawn),
+                      "; choose a subject that has"));
     }
   }
   return world;
 }
 
 template <Property P>
-void search_or_replay(Search<P>& search, const SubjectFacts<typename P::Case>& subject, const RunInputs& inputs, const Result& result, double start) {
+void search_or_replay(Search<P>& search, const SubjectFacts<typename P::Case>& subject, const RunInputs& inputs,
+                      const Result& result, double start) {
   for (const StoredCase& stored : inputs.replay) search.replay(stored);
   if (result.replayed) return;
   const Device device = result.target.device;
   const auto operations = subject.operations(result.world);
-  if (operations.empty()) throw Error(cat(subject.name, " has no operation that runs on ", counted(result.world, "rank"), "; use more ranks"));
+  if (operations.empty())
+    throw Error(
+        cat(subject.name, " has no operation that runs on ", counted(result.world, "rank"), "; use more ranks"));
   for (const StoredCase& entry : inputs.known) {
     if (applies_to(entry, result.target)) search.recall(entry);
   }
-  search.explore(Drawer<P>(result.seed, {result.world, device}, operations, subject.contract(device)), budget_for(inputs.options, start));
+  search.explore(Drawer<P>(result.seed, {result.world, device}, operations, subject.contract(device)),
+                 budget_for(inputs.options, start));
 }
 
 /// Throws for what is wrong before the first case. After that it returns what it has, with `problem` set.

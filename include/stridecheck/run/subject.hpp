@@ -70,7 +70,8 @@ S make_subject(Rank& rank) {
   if constexpr (std::constructible_from<S, Rank&>) {
     return S(rank);
   } else {
-    static_assert(std::constructible_from<S, const Group&>, "a subject needs a constructor from stridecheck::Rank& or stridecheck::Group");
+    static_assert(std::constructible_from<S, const Group&>,
+                  "a subject needs a constructor from stridecheck::Rank& or stridecheck::Group");
     return S(rank.group());
   }
 }

@@ -35,7 +35,8 @@ struct StoredCase {
 };
 
 inline StoredCase read_stored_case(const Field& field, std::string origin) {
-  field.allow_only({"format", "suite", "subject", "backend", "device", "world", "verdict", "trigger", "flaky", "note", "case"});
+  field.allow_only(
+      {"format", "suite", "subject", "backend", "device", "world", "verdict", "trigger", "flaky", "note", "case"});
   StoredCase stored;
   stored.origin = std::move(origin);
   stored.suite = field.at("suite").text();
@@ -65,9 +66,8 @@ inline StoredCase read_case_file(const std::filesystem::path& path) {
 inline bool same_name(std::string_view a, std::string_view b) { return lowercase(a) == lowercase(b); }
 
 inline Json stored_json(const Target& target, const Finding& finding) {
-  Json json{{"suite", target.suite},         {"subject", target.subject},
-            {"backend", target.backend},     {"device", name(target.device)},
-            {"trigger", finding.trigger},    {"verdict", name(finding.outcome.verdict)},
+  Json json{{"suite", target.suite},         {"subject", target.subject},  {"backend", target.backend},
+            {"device", name(target.device)}, {"trigger", finding.trigger}, {"verdict", name(finding.outcome.verdict)},
             {"case", finding.witness}};
   if (!finding.witness.contains("world")) json["world"] = finding.world;
   if (finding.flaky()) json["flaky"] = true;
@@ -82,11 +82,13 @@ constexpr std::uint32_t text_hash(std::string_view text) {
 }
 
 /// The name comes from the content, so runs that share a folder never overwrite each other's cases.
-inline std::filesystem::path write_case_file(const std::filesystem::path& folder, const Target& target, const Finding& finding) {
+inline std::filesystem::path write_case_file(const std::filesystem::path& folder, const Target& target,
+                                             const Finding& finding) {
   Json json = stored_json(target, finding);
   json["format"] = file_format;
-  std::string stem = cat(target.subject.substr(0, 60), '-', finding.operation.substr(0, 60), '-', name(finding.outcome.verdict), '-',
-                         std::hex, std::setw(8), std::setfill('0'), text_hash(compact_text(json)));
+  std::string stem =
+      cat(target.subject.substr(0, 60), '-', finding.operation.substr(0, 60), '-', name(finding.outcome.verdict), '-',
+          std::hex, std::setw(8), std::setfill('0'), text_hash(compact_text(json)));
   std::ranges::replace_if(stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-'; }, '_');
   std::filesystem::path path = folder / (stem + ".json");
   write_document(path, json);

@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <stridecheck/support/device.hpp>
 #include <stridecheck/support/json.hpp>
 #include <string>
@@ -76,6 +77,14 @@ struct Space {
       return P::shrink(drawn);
     } else {
       return {};
+    }
+  }
+
+  static std::optional<Case> enlarged(const Case& drawn) {
+    if constexpr (requires { P::enlarged(drawn); }) {
+      return P::enlarged(drawn);
+    } else {
+      return std::nullopt;
     }
   }
 

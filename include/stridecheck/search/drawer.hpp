@@ -35,21 +35,24 @@ class Drawer {
   }
 
   [[nodiscard]] Draw draw(std::uint64_t index) const {
-    constexpr int excluded_percent = 4;
+    constexpr int excluded_percent = 3;
     constexpr int unsteered_percent = 10;
     constexpr std::uint64_t tries_per_operation = 32;
     const auto random = [&](std::uint64_t stream) { return rc::Random({seed_, index, stream, text_hash(P::name)}); };
     Dice dice(random(0));
     const bool may_steer = !dice.percent(unsteered_percent);
-    const bool may_be_excluded = dice.percent(excluded_percent);
+    const bool seeks_excluded = dice.percent(excluded_percent) && !contract_.empty();
     const std::uint32_t salt = dice.word();
-    // Operations take turns. One that the contract excludes as a whole passes its turn on.
-    const std::uint64_t last_try = tries_per_operation * generators_.size() - 1;
-    for (std::uint64_t attempt = 0;; ++attempt) {
-      const auto& generator = generators_[(index + attempt / tries_per_operation) % generators_.size()];
-      Case drawn = generator(random(attempt + 1), rc::kNominalSize).value();
-      if (may_be_excluded || attempt == last_try || !excludes(contract_, drawn)) return {std::move(drawn), may_steer, salt};
-    }
+    const auto attempt = [&](std::uint64_t number) {
+      // Operations take turns. One that the contract excludes as a whole passes its turn on.
+      const auto& generator = generators_[(index + number / tries_per_operation) % generators_.size()];
+      return generator(random(number + 1), rc::kNominalSize).value();
+    };
+    const std::uint64_t tries = tries_per_operation * (seeks_excluded ? 1 : generators_.size());
+    Case drawn = attempt(0);
+    for (std::uint64_t number = 1; number < tries && excludes(contract_, drawn) != seeks_excluded; ++number)
+      drawn = attempt(number);
+    return {std::move(drawn), may_steer, salt};
   }
 
  private:

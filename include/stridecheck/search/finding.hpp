@@ -14,13 +14,13 @@ struct Finding {
   Outcome outcome{};
   std::vector<std::string> trigger{};  ///< The features whose repair makes the failure go away.
   bool known = false;
-  bool shrunk = true;            ///< False if the budget ran out first.
+  bool shrunk = true;  ///< False if the budget ran out first.
   int reruns = 0;
   int recurrences = 0;           ///< Reruns that failed the same way.
   std::int64_t occurrences = 0;  ///< Drawn cases that showed it.
   std::int64_t elements = 0;     ///< Of the largest tensor.
   int world = 0;
-  Json witness{};                ///< The case itself.
+  Json witness{};  ///< The case itself.
   std::vector<std::string> description{};
   std::string case_file{};
   std::string replay_command{};

@@ -26,7 +26,8 @@ class FoundSet {
     const std::string operation = Space<P>::operation(drawn);
     const Trigger features = Space<P>::feature_names(drawn);
     for (Finding& finding : *findings_) {
-      if (finding.operation == operation && !finding.trigger.empty() && std::ranges::includes(features, finding.trigger)) {
+      if (finding.operation == operation && !finding.trigger.empty() &&
+          std::ranges::includes(features, finding.trigger)) {
         held.push_back(&finding);
       }
     }
@@ -56,11 +57,13 @@ class FoundSet {
 
  private:
   // The trigger's own features come first. Another is needed when each of those leads into a found trigger.
-  [[nodiscard]] std::optional<Case> best_repair(const Case& drawn, const std::vector<Finding*>& held, std::uint32_t salt) const {
+  [[nodiscard]] std::optional<Case> best_repair(const Case& drawn, const std::vector<Finding*>& held,
+                                                std::uint32_t salt) const {
     const Trigger& trigger = held.front()->trigger;
     auto features = Space<P>::features(drawn);
     std::ranges::rotate(features, features.begin() + static_cast<std::ptrdiff_t>(salt % features.size()));
-    std::stable_partition(features.begin(), features.end(), [&](const auto& feature) { return contains(trigger, feature.name); });
+    std::stable_partition(features.begin(), features.end(),
+                          [&](const auto& feature) { return contains(trigger, feature.name); });
     std::optional<Case> fallback;
     for (const auto& feature : features) {
       Case candidate = Space<P>::repaired(drawn, feature);

@@ -51,7 +51,8 @@ class Investigator {
     Finding* untriggered = found_.find(failure.drawn, verdict, {});
     if (untriggered == nullptr) return nullptr;
     const int attempts = Recurrence{untriggered->reruns, untriggered->recurrences}.attempts();
-    const Outcome plain = trials_.first_failure(Space<P>::plain(failure.drawn), attempts, Trials<Case>::patience_for(verdict));
+    const Outcome plain =
+        trials_.first_failure(Space<P>::plain(failure.drawn), attempts, Trials<Case>::patience_for(verdict));
     return plain.verdict == verdict ? untriggered : nullptr;
   }
 
@@ -70,7 +71,8 @@ class Investigator {
       shrunk = Shrinker<P>(trials_, found_, contract_, attempts).shrink(failure, until);
       seen = trials_.measure(failure.drawn, verdict);
     }
-    if (verdict == Verdict::hang && trials_.first_failure(failure.drawn, attempts, Patience::patient).verdict != verdict) {
+    if (verdict == Verdict::hang &&
+        trials_.first_failure(failure.drawn, attempts, Patience::patient).verdict != verdict) {
       // The brief deadline of shrinking took a slow case for a stuck one.
       failure = original;
       shrunk = false;

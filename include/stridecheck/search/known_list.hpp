@@ -29,7 +29,9 @@ inline KnownList parse_known_list(std::string_view text, const std::string& file
   });
 }
 
-inline KnownList read_known_list(const std::filesystem::path& path) { return parse_known_list(read_file(path), path.string()); }
+inline KnownList read_known_list(const std::filesystem::path& path) {
+  return parse_known_list(read_file(path), path.string());
+}
 
 inline bool applies_to(const StoredCase& entry, const Target& target) {
   return same_name(entry.suite, target.suite) && same_name(entry.subject, target.subject) &&
@@ -51,7 +53,8 @@ inline int accept_findings(const std::filesystem::path& path, const std::vector<
   for (const Result& result : results) {
     for (const Finding& finding : result.findings) {
       Json entry = stored_json(result.target, finding);
-      if (std::ranges::any_of(list["findings"], [&](const Json& held) { return without_note(held) == entry; })) continue;
+      if (std::ranges::any_of(list["findings"], [&](const Json& held) { return without_note(held) == entry; }))
+        continue;
       entry["note"] = finding.outcome.summary;
       list["findings"].push_back(std::move(entry));
       ++added;

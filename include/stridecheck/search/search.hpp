@@ -29,7 +29,9 @@ class Search {
   using Case = typename P::Case;
 
   /// `on_progress` is called after each case.
-  Search(Executor<Case> execute, Contract<Case> contract, bool strict, Result& result, std::function<void()> on_progress = [] {})
+  Search(
+      Executor<Case> execute, Contract<Case> contract, bool strict, Result& result,
+      std::function<void()> on_progress = [] {})
       : trials_(std::move(execute), strict),
         contract_(std::move(contract)),
         result_(result),

@@ -53,16 +53,16 @@ class Shrinker {
 
   [[nodiscard]] Trigger trigger(const Failure<Case>& failure) const {
     const Verdict verdict = failure.outcome.verdict;
-    std::vector<Cure> cures;
-    std::vector<Cure> changes;
-    for (const auto& feature : Space<P>::features(failure.drawn)) {
-      const Case repaired = Space<P>::repaired(failure.drawn, feature);
-      const Outcome outcome = trials_.first_failure(repaired, attempts_, Trials<Case>::patience_for(verdict));
-      if (outcome.verdict == verdict) continue;
-      (trials_.fails(outcome) ? changes : cures).push_back({feature.name, Space<P>::feature_names(repaired)});
+    std::vector<Cure> cures = cures_of(failure.drawn, verdict);
+    // In a tiny case a repair may cure by luck, merely by meeting other values. With many values it will not.
+    const auto larger = cures.size() > 1 ? Space<P>::enlarged(failure.drawn) : std::nullopt;
+    if (larger && trials_.first_failure(*larger, attempts_, Patience::brief).verdict == verdict) {
+      std::vector<Cure> lasting = cures_of(*larger, verdict);
+      std::erase_if(lasting,
+                    [&](const Cure& cure) { return std::ranges::count(cures, cure.feature, &Cure::feature) == 0; });
+      if (!lasting.empty()) cures = std::move(lasting);
     }
-    // Where every repair uncovers another fault, what takes this verdict away is all there is to go by.
-    return without_implied(cures.empty() ? changes : cures);
+    return without_implied(cures);
   }
 
  private:
@@ -72,6 +72,19 @@ class Shrinker {
 
     [[nodiscard]] bool removes(const Cure& other) const { return !contains(features_after, other.feature); }
   };
+
+  [[nodiscard]] std::vector<Cure> cures_of(const Case& drawn, Verdict verdict) const {
+    std::vector<Cure> cures;
+    std::vector<Cure> changes;
+    for (const auto& feature : Space<P>::features(drawn)) {
+      const Case repaired = Space<P>::repaired(drawn, feature);
+      const Outcome outcome = trials_.first_failure(repaired, attempts_, Trials<Case>::patience_for(verdict));
+      if (outcome.verdict == verdict) continue;
+      (trials_.fails(outcome) ? changes : cures).push_back({feature.name, Space<P>::feature_names(repaired)});
+    }
+    // Where every repair uncovers another fault, what takes this verdict away is all there is to go by.
+    return cures.empty() ? changes : cures;
+  }
 
   // Making a conjugate view real cures it, but "conjugate" says more than "complex".
   static Trigger without_implied(const std::vector<Cure>& cures) {
@@ -90,7 +103,8 @@ class Shrinker {
     for (const auto& feature : features) {
       Case repaired = Space<P>::repaired(drawn, feature);
       const bool is_plainer = Space<P>::features(repaired).size() < features.size();
-      if (is_plainer && Space<P>::elements(repaired) <= Space<P>::elements(drawn)) candidates.push_back(std::move(repaired));
+      if (is_plainer && Space<P>::elements(repaired) <= Space<P>::elements(drawn))
+        candidates.push_back(std::move(repaired));
     }
     for (Case& smaller : Space<P>::shrink(drawn)) candidates.push_back(std::move(smaller));
     return candidates;

@@ -48,7 +48,9 @@ class Trials {
     return outcome.verdict == Verdict::hang ? run_patiently(drawn) : outcome;
   }
 
-  [[nodiscard]] Outcome run_patiently(const Case& drawn) const { return execute_(drawn, Patience::patient, Ranks::reused); }
+  [[nodiscard]] Outcome run_patiently(const Case& drawn) const {
+    return execute_(drawn, Patience::patient, Ranks::reused);
+  }
 
   /// The first failure in up to `attempts` runs, or else the last outcome.
   [[nodiscard]] Outcome first_failure(const Case& drawn, int attempts, Patience patience) const {
@@ -71,7 +73,9 @@ class Trials {
     return seen;
   }
 
-  static Patience patience_for(Verdict expected) { return expected == Verdict::hang ? Patience::brief : Patience::normal; }
+  static Patience patience_for(Verdict expected) {
+    return expected == Verdict::hang ? Patience::brief : Patience::normal;
+  }
 
  private:
   Executor<Case> execute_;

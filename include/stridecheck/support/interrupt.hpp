@@ -14,7 +14,7 @@ struct Interrupted {};
 class InterruptGuard {
  public:
   InterruptGuard() {
-    struct sigaction action {};
+    struct sigaction action{};
     action.sa_handler = [](int signal) { pending = signal; };
     for (std::size_t i = 0; i < signals.size(); ++i) sigaction(signals[i], &action, &previous_[i]);
   }

@@ -114,9 +114,7 @@ class Field {
 };
 
 /// One line. A subject's output may not be UTF-8, and must not make a report fail.
-inline std::string compact_text(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
+inline std::string compact_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 /// Indents only what does not fit a line, so that shapes and strides stay readable.
 inline std::string readable_text(const Json& json, const std::string& indent = "") {

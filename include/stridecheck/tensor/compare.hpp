@@ -40,14 +40,21 @@ struct Comparison {
 class Scalars {
  public:
   explicit Scalars(const at::Tensor& tensor)
-      : packed_(packed_on_host(tensor)), dtype_(dtype_of(tensor)), part_(part_dtype(dtype_)), bytes_(bytes_of(packed_)) {}
+      : packed_(packed_on_host(tensor)),
+        dtype_(dtype_of(tensor)),
+        part_(part_dtype(dtype_)),
+        bytes_(bytes_of(packed_)) {}
 
   [[nodiscard]] Dtype dtype() const { return dtype_; }
   [[nodiscard]] ByteView bytes() const { return bytes_; }
   [[nodiscard]] std::int64_t size() const { return packed_.numel() * part_count(dtype_); }
-  [[nodiscard]] std::uint64_t bits(std::int64_t index) const { return load_bits(bytes_.data() + index * item_size(part_), part_); }
+  [[nodiscard]] std::uint64_t bits(std::int64_t index) const {
+    return load_bits(bytes_.data() + index * item_size(part_), part_);
+  }
   [[nodiscard]] double number(std::int64_t index) const { return decode(part_, bits(index)); }
-  [[nodiscard]] std::string text(std::int64_t element) const { return element_text(dtype_, bytes_.data() + element * item_size(dtype_)); }
+  [[nodiscard]] std::string text(std::int64_t element) const {
+    return element_text(dtype_, bytes_.data() + element * item_size(dtype_));
+  }
 
  private:
   at::Tensor packed_;
@@ -63,7 +70,9 @@ inline bool is_within(double got, double wanted, double bound) {
 /// `got` must have as many elements as `expected.value`.
 inline Comparison compare_elements(const at::Tensor& got, const Expected& expected) {
   constexpr std::size_t most_lines = 4;
-  const auto if_defined = [](const at::Tensor& tensor) { return tensor.defined() ? std::optional<Scalars>(tensor) : std::nullopt; };
+  const auto if_defined = [](const at::Tensor& tensor) {
+    return tensor.defined() ? std::optional<Scalars>(tensor) : std::nullopt;
+  };
   const Scalars actual(got);
   const Scalars wanted(expected.value);
   const auto bound = if_defined(expected.bound);
@@ -87,13 +96,16 @@ inline Comparison compare_elements(const at::Tensor& got, const Expected& expect
     const double allowed = bound ? bound->number(i) : 0;
     if (std::isinf(allowed)) ++result.unchecked;
     const std::int64_t element = i / part_count(dtype);
-    if (std::isinf(allowed) || agrees(i, allowed) || (!result.wrong.empty() && result.wrong.back() == element)) continue;
+    if (std::isinf(allowed) || agrees(i, allowed) || (!result.wrong.empty() && result.wrong.back() == element))
+      continue;
     result.wrong.push_back(element);
     if (result.lines.size() == most_lines) continue;
-    std::string line = cat(bracketed(coordinates(got.sizes().vec(), element)), "  got ", actual.text(element), ", expected ", wanted.text(element));
+    std::string line = cat(bracketed(coordinates(got.sizes().vec(), element)), "  got ", actual.text(element),
+                           ", expected ", wanted.text(element));
     if (allowed > 0) line += cat(" within ", allowed);
     if (alternative && alternative->text(element) != wanted.text(element)) line += " or " + alternative->text(element);
-    if (actual.text(element) == wanted.text(element)) line += cat(" (bits ", std::hex, actual.bits(i), ", expected ", wanted.bits(i), ')');
+    if (actual.text(element) == wanted.text(element))
+      line += cat(" (bits ", std::hex, actual.bits(i), ", expected ", wanted.bits(i), ')');
     result.lines.push_back(line);
   }
   result.checked -= result.unchecked;

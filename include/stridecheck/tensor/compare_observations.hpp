@@ -38,11 +38,14 @@ inline std::optional<Outcome> find_mismatch(int rank, const std::string& name, c
   const auto found = observation.tensors.find(name);
   if (found == observation.tensors.end()) return mismatch("missing");
   const at::Tensor& got = found->second;
-  if (got.sizes() != expected.value.sizes()) return mismatch(cat("shape ", got.sizes(), ", expected ", expected.value.sizes()));
+  if (got.sizes() != expected.value.sizes())
+    return mismatch(cat("shape ", got.sizes(), ", expected ", expected.value.sizes()));
   const Dtype dtype = dtype_of(got);
   const Dtype wanted = dtype_of(expected.value);
-  const bool may_be_wider = expected.bound.defined() && is_floating(dtype) && is_floating(wanted) && is_complex(dtype) == is_complex(wanted);
-  if (dtype != wanted && !may_be_wider) return mismatch(cat("dtype ", stridecheck::name(dtype), ", expected ", stridecheck::name(wanted)));
+  const bool may_be_wider =
+      expected.bound.defined() && is_floating(dtype) && is_floating(wanted) && is_complex(dtype) == is_complex(wanted);
+  if (dtype != wanted && !may_be_wider)
+    return mismatch(cat("dtype ", stridecheck::name(dtype), ", expected ", stridecheck::name(wanted)));
   const Comparison comparison = compare_elements(got, expected);
   evidence.add(expected, comparison);
   if (comparison.wrong.empty()) return std::nullopt;
@@ -58,7 +61,8 @@ inline Outcome compare_observations(const std::vector<Expectation>& expected, co
     const auto& observation = observations[rank];
     if (!observation) continue;
     for (const auto& [name, tensor] : expected.at(rank)) {
-      if (auto outcome = detail::find_mismatch(static_cast<int>(rank), name, *observation, tensor, evidence)) return *outcome;
+      if (auto outcome = detail::find_mismatch(static_cast<int>(rank), name, *observation, tensor, evidence))
+        return *outcome;
     }
   }
   // A reference that expects nothing of any rank has checked nothing.

@@ -77,7 +77,8 @@ class GuardedTensor {
   }
 
  private:
-  GuardedTensor(detail::StorageImage image, at::Device device) : image_(std::move(image)), allocation_(image_, device) {}
+  GuardedTensor(detail::StorageImage image, at::Device device)
+      : image_(std::move(image)), allocation_(image_, device) {}
 
   detail::StorageImage image_;
   detail::Allocation allocation_;

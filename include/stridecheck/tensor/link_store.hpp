@@ -48,7 +48,9 @@ class LinkStore : public c10d::Store {
     return value;
   }
 
-  bool check(const std::vector<std::string>& keys) override { return arrive_within(keys, std::chrono::milliseconds(0)); }
+  bool check(const std::vector<std::string>& keys) override {
+    return arrive_within(keys, std::chrono::milliseconds(0));
+  }
   void wait(const std::vector<std::string>& keys) override { wait(keys, timeout_); }
 
   void wait(const std::vector<std::string>& keys, const std::chrono::milliseconds& timeout) override {

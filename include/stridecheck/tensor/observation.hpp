@@ -42,7 +42,8 @@ inline std::string encode(const Observation& observation) {
   std::string bytes;
   bytes.reserve(sizeof header_size + header.size() + data_size);
   bytes.append(reinterpret_cast<const char*>(&header_size), sizeof header_size).append(header);
-  for (const at::Tensor& tensor : packed) bytes.append(static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes());
+  for (const at::Tensor& tensor : packed)
+    bytes.append(static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes());
   return bytes;
 }
 

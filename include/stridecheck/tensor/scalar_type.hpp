@@ -13,12 +13,13 @@ namespace stridecheck {
 namespace detail {
 
 inline constexpr std::array<at::ScalarType, all_dtypes.size()> scalar_types{
-    at::kBool, at::kByte,     at::kChar,  at::kShort,  at::kInt,          at::kLong,          at::kFloat8_e4m3fn,
+    at::kBool,        at::kByte, at::kChar,     at::kShort, at::kInt,    at::kLong,         at::kFloat8_e4m3fn,
     at::kFloat8_e5m2, at::kHalf, at::kBFloat16, at::kFloat, at::kDouble, at::kComplexFloat, at::kComplexDouble};
 
 inline Dtype dtype_of(const at::Tensor& tensor) {
   const auto* found = std::ranges::find(scalar_types, tensor.scalar_type());
-  if (found == scalar_types.end()) throw Error(cat("tensors of ", tensor.scalar_type(), " cannot be compared; convert them first"));
+  if (found == scalar_types.end())
+    throw Error(cat("tensors of ", tensor.scalar_type(), " cannot be compared; convert them first"));
   return static_cast<Dtype>(found - scalar_types.begin());
 }
 

@@ -1,0 +1,44 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <set>
+#include <stridecheck/ranks/placement.hpp>
+#include <stridecheck/run/options.hpp>
+
+using namespace stridecheck;
+using namespace stridecheck::detail;
+using Catch::Matchers::ContainsSubstring;
+
+TEST_CASE("with enough GPUs each rank has its own, and NCCL's settings are left alone") {
+  for (const int gpus : {4, 8}) {
+    const Placement placement = place_ranks(4, Device::cuda, gpus);
+    int rank = 0;
+    for (const Seat& seat : placement.seats) {
+      CHECK(seat.gpu == rank++);
+      CHECK(seat.environment.empty());
+    }
+    CHECK(placement.description == "4 ranks, one GPU each");
+  }
+}
+
+TEST_CASE("with too few GPUs ranks share them evenly, as different hosts on loopback, and the report says so") {
+  const Placement placement = place_ranks(5, Device::cuda, 2);
+  std::vector<int> gpus;
+  std::set<std::string> hosts;
+  for (const Seat& seat : placement.seats) {
+    gpus.push_back(seat.gpu);
+    hosts.insert(seat.environment.at("NCCL_HOSTID"));
+    CHECK(seat.environment.at("NCCL_SOCKET_IFNAME") == "lo");
+  }
+  CHECK(gpus == std::vector{0, 1, 0, 1, 0});
+  CHECK(hosts.size() == 5);
+  CHECK_THAT(placement.description, ContainsSubstring("5 ranks share 2 GPUs"));
+}
+
+TEST_CASE("a missing GPU is an error, never a run on the CPU") {
+  CHECK_THROWS_AS(place_ranks(2, Device::cuda, 0), Error);
+  CHECK_THROWS_WITH(require_gpus(1, 2), ContainsSubstring("needs 2 GPUs and 1"));
+  CHECK(choose_device({.require_gpus = 2}, "safe", std::nullopt, 0) == Device::cuda);
+  CHECK_THROWS_AS(choose_device({.device = Device::cuda}, "gloo", Device::cpu, 8), Error);
+  CHECK(choose_device({}, "safe", std::nullopt, 1) == Device::cuda);
+  CHECK(place_ranks(2, Device::cpu, 8).seats[1].gpu == -1);
+}

@@ -1,0 +1,147 @@
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <csignal>
+#include <iostream>
+#include <set>
+#include <stridecheck/catch2.hpp>
+#include <stridecheck/ranks/rank_pool.hpp>
+#include <stridecheck/run/blame.hpp>
+
+using namespace stridecheck;
+using namespace stridecheck::detail;
+using Catch::Matchers::ContainsSubstring;
+using State = RankReport::State;
+
+namespace {
+
+/// Does what the request says. Only the last rank misbehaves, and its peers then wait for ever.
+class Puppet : public Worker {
+ public:
+  explicit Puppet(const RankContext& context) : context_(context) {}
+
+  std::string run(std::string_view request) override {
+    if (request == "pid") return std::to_string(::getpid());
+    if (request == "large") return std::string(std::size_t{8} << 20, static_cast<char>('a' + context_.index));
+    if (request == "count") return count();
+    if (request == "orphan") return start_orphan();
+    if (is_last()) misbehave(request);
+    for (;;) ::pause();
+  }
+
+  std::int64_t progress() override { return is_last() ? 0 : 1; }
+
+ private:
+  [[nodiscard]] bool is_last() const { return context_.index == context_.world - 1; }
+
+  [[nodiscard]] std::string count() const {
+    const auto sum = context_.link->write(ControlLink::Write::add, "count", {'1'}).value_or(ControlLink::Value{});
+    return {sum.begin(), sum.end()};
+  }
+
+  static std::string start_orphan() {
+    const pid_t child = ::fork();
+    if (child != 0) return std::to_string(child);
+    ::setsid();
+    for (;;) ::pause();
+  }
+
+  static void misbehave(std::string_view how) {
+    std::cout << std::string(100'000, '.') << "\nabout to " << how << '\n';
+    if (how == "throw") throw std::runtime_error("no such luck");
+    if (how == "exit") std::exit(0);
+    if (how == "abort") std::abort();
+    if (how == "segfault") static_cast<void>(std::raise(SIGSEGV));
+    if (how == "kill") static_cast<void>(std::raise(SIGKILL));
+    if (how == "stop") static_cast<void>(std::raise(SIGSTOP));
+  }
+
+  RankContext context_;
+};
+
+struct NeverStarts : Puppet {
+  explicit NeverStarts(const RankContext& context) : Puppet(context) { throw std::runtime_error("no licence"); }
+};
+
+RankPool puppets() { return {Registered<Puppet>::id, Device::cpu, 0}; }
+
+RankReport threw(const std::string& text, int order) { return {State::threw, text, "", order, {}}; }
+
+}  // namespace
+
+TEST_CASE("ranks are processes that live from case to case, until fresh ones are asked for") {
+  RankPool pool = puppets();
+  const auto first = pool.run({2, "pid"});
+  CHECK(first[0].payload != first[1].payload);
+  CHECK(first[0].payload != std::to_string(::getpid()));
+  CHECK(pool.run({2, "pid"})[0].payload == first[0].payload);
+  CHECK(pool.run({.world = 2, .payload = "pid", .fresh = true})[0].payload != first[0].payload);
+}
+
+TEST_CASE("large results arrive whole") {
+  const auto reports = puppets().run({3, "large"});
+  CHECK((reports[2].payload == std::string(std::size_t{8} << 20, 'c')));
+}
+
+TEST_CASE("every rank sees the store's writes in one order") {
+  std::set<std::string> counts;
+  for (const RankReport& report : puppets().run({max_world, "count"})) counts.insert(report.payload);
+  CHECK(counts == std::set<std::string>{"1", "2", "3", "4", "5", "6", "7", "8"});
+}
+
+TEST_CASE("a death is a crash of that rank, with its output, and the next case runs") {
+  RankPool pool = puppets();
+  for (const auto& [how, text] :
+       {std::pair("segfault", "signal 11"), {"abort", "signal 6"}, {"kill", "signal 9"}, {"exit", "exit"}}) {
+    const Outcome outcome = find_crash(pool.run({3, how})).value_or(Outcome{});
+    CHECK(outcome.verdict == Verdict::crash);
+    CHECK(outcome.rank == 2);
+    CHECK_THAT(outcome.summary, ContainsSubstring(text));
+    CHECK_THAT(outcome.output, ContainsSubstring(cat("about to ", how)));
+    CHECK(outcome.output.size() <= 4096);
+    CHECK(pool.run({3, "pid"})[2].state == State::returned);
+  }
+}
+
+TEST_CASE("after an error the group is replaced") {
+  RankPool pool = puppets();
+  const std::string before = pool.run({2, "pid"})[0].payload;
+  CHECK(pool.run({2, "throw"})[1].payload == "no such luck");
+  CHECK(pool.run({2, "pid"})[0].payload != before);
+}
+
+TEST_CASE("a hang names the rank that the others wait for") {
+  RankPool pool = puppets();
+  for (const char* how : {"sleep", "stop"}) {
+    const Outcome outcome = find_hang(pool.run({3, how, 0.5}), 0.5).value_or(Outcome{});
+    CHECK(outcome.verdict == Verdict::hang);
+    CHECK(outcome.rank == 2);
+    CHECK_THAT(outcome.output, ContainsSubstring(cat("about to ", how)));
+  }
+}
+
+TEST_CASE("no rank outlives its pool, nor does what a rank has started") {
+  std::vector<std::string> pids;
+  {
+    RankPool pool = puppets();
+    for (const char* request : {"pid", "orphan"}) pids.push_back(pool.run({2, request})[1].payload);
+  }
+  for (const std::string& pid : pids) CHECK(::kill(std::stoi(pid), 0) != 0);
+}
+
+TEST_CASE("ranks that cannot start are an error with the cause") {
+  RankPool pool(Registered<NeverStarts>::id, Device::cpu, 0);
+  CHECK_THROWS_WITH(pool.run({2, "pid"}), ContainsSubstring("no licence"));
+}
+
+TEST_CASE("the cause among several errors is not a lost connection, and not a refusal") {
+  const Excuse excuse = [](std::string_view error) {
+    return error == "unsupported" ? std::optional<std::string>("says so") : std::nullopt;
+  };
+  const auto blamed = [&](const RankReports& reports) {
+    const Outcome outcome = find_error(reports, excuse).value_or(Outcome{});
+    return std::pair(outcome.verdict, outcome.rank);
+  };
+  CHECK(blamed({threw("Connection closed by peer", 1), threw("bad", 2)}) == std::pair(Verdict::error, 1));
+  CHECK(blamed({threw("unsupported", 1), threw("bad", 2)}) == std::pair(Verdict::error, 1));
+  CHECK(blamed({threw("Connection closed by peer", 1), threw("unsupported", 2)}) == std::pair(Verdict::refused, 1));
+  CHECK(blamed({threw("bad", 2), threw("bad", 1), {}}) == std::pair(Verdict::error, 1));
+}

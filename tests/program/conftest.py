@@ -1,0 +1,40 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("STRIDECHECK_BUILD", SOURCE / "build")).resolve()
+
+
+class Program:
+    """The stridecheck program, run in a folder of its own and with no GPU in sight."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "TMPDIR": str(folder)}
+
+    def start(self, *arguments, **options):
+        command = [BUILD / "bin/stridecheck", *map(str, arguments)]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        return subprocess.Popen(command, cwd=self.folder, env=self.environment, text=True, **options)
+
+    def __call__(self, *arguments):
+        with self.start(*arguments) as process:
+            try:
+                out, err = process.communicate(timeout=300)
+            finally:
+                process.kill()
+        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    def report(self, *arguments):
+        done = self(*arguments, "--json", "-")
+        assert done.stdout, done.stderr
+        return done.returncode, json.loads(done.stdout)
+
+
+@pytest.fixture
+def stridecheck(tmp_path):
+    return Program(tmp_path)

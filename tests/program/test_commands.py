@@ -1,0 +1,126 @@
+import json
+import shlex
+from collections import Counter
+
+import pytest
+from conftest import SOURCE, Program
+
+GAPS = SOURCE / "properties/regressions/gloo-all-reduce-gaps.json"
+
+
+@pytest.fixture(scope="module")
+def gloo_run(tmp_path_factory):
+    program = Program(tmp_path_factory.mktemp("gloo"))
+    options = "--subject gloo --known none --cases 1500 --seed 7 --json report.json --accept known.json"
+    done = program("run", "--suite", "collectives", *options.split())
+    return program, done, json.loads((program.folder / "report.json").read_text())
+
+
+def test_gloo_has_silent_faults_in_most_operations(gloo_run):
+    _, done, report = gloo_run
+    assert done.returncode == 1
+    silent = [f for f in report["findings"] if f["verdict"] in ("mismatch", "corruption")]
+    assert len({f["operation"] for f in silent}) >= 7
+    assert max(f["elements"] for f in silent) <= 16
+    assert max(Counter(f["operation"] for f in report["findings"]).values()) <= 6
+
+
+def test_the_report_has_what_scripts_rely_on(gloo_run):
+    _, done, report = gloo_run
+    assert (report["format"], report["seed"], report["cases"]) == (1, 7, 1500)
+    assert report["seconds"] > 0
+    assert sum(report["verdicts"].values()) == 1500
+    assert {*"match invalid refused error mismatch corruption accepted crash hang".split()} <= {*report["verdicts"]}
+    for finding in report["findings"]:
+        assert (finding["suite"], finding["subject"], finding["known"]) == ("collectives", "gloo", False)
+        assert finding["trigger"]
+        assert finding["flaky"] is False
+        assert finding["replay"] in done.stdout
+    for part in ("got ", "expected ", "storage[0:", "Covered", "Refused"):
+        assert part in done.stdout
+    assert "\x1b" not in done.stderr
+
+
+def test_every_finding_replays_and_safe_cures_it(gloo_run):
+    program, _, report = gloo_run
+    files = [finding["case_file"] for finding in report["findings"]]
+    status, replayed = program.report("replay", *files)
+    assert status == 1
+    assert [f["verdict"] for f in replayed["findings"]] == [f["verdict"] for f in report["findings"]]
+    assert program(*shlex.split(report["findings"][0]["replay"])[1:]).returncode == 1
+    assert program("replay", "--subject", "safe", *files).returncode == 0
+
+
+def test_accepted_findings_are_known(gloo_run):
+    program, _, report = gloo_run
+    status, again = program.report("run", "--subject", "gloo", "--known", "known.json", "--cases", 50, "--seed", 7)
+    assert status == 0
+    assert [f["known"] for f in again["findings"]] == [True] * len(report["findings"])
+
+
+def test_the_shipped_lists_apply_by_default(stridecheck):
+    done = stridecheck("run", "--suite", "collectives", "--cases", 300, "--seed", 3)
+    assert done.returncode == 0, done.stdout
+    assert "Known faults that are still there" in done.stdout
+    assert "collectives on safe" in done.stdout
+
+
+def test_the_same_seed_gives_the_same_draws(stridecheck):
+    def coverage(seed):
+        _, report = stridecheck.report("run", "--subject", "safe", "--cases", 200, "--seed", seed)
+        return report["runs"][0]["coverage"]
+
+    assert coverage(1) == coverage(1) != coverage(2)
+
+
+def test_a_run_of_zero_cases_does_not_pass(stridecheck):
+    done = stridecheck("run", "--subject", "safe", "--cases", 0)
+    assert done.returncode == 2
+    assert "NOT PASSED" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run --suite colectives", 'did you mean "collectives"'),
+        ("run --subject glo", 'did you mean "gloo"'),
+        ("rnu", 'did you mean "run"'),
+        ("run --world 9", "from 1 to 8"),
+        ("run --time 0", "above zero"),
+        ("run --cases many", "--cases"),
+        ("run --device tpu", "Valid: cpu, cuda"),
+        ("run --subject nccl", "needs a GPU"),
+        ("run --subject safe --device cuda", "needs a GPU"),
+        ("run --require-gpus 2", "needs a GPU"),
+        ("doctor --require-gpus 2", "needs 2 GPUs"),
+        ("run --known absent.json", "cannot read absent.json"),
+        (f"run --known {GAPS}", "not a known list"),
+        ("run --out /dev/null/cases", "not a folder"),
+        ("run --json .", "is a folder"),
+        ("replay .", "cannot read"),
+        ("replay", "CASE.json"),
+    ],
+)
+def test_wrong_usage_exits_2_and_says_why(stridecheck, arguments, message):
+    done = stridecheck(*arguments.split())
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert not list(stridecheck.folder.iterdir())
+
+
+def test_a_case_file_cannot_name_code_to_run(stridecheck):
+    case = json.loads(GAPS.read_text()) | {"subject": "python:evil.py"}
+    (stridecheck.folder / "case.json").write_text(json.dumps(case))
+    done = stridecheck("replay", "case.json")
+    assert done.returncode == 2
+    assert "case.json: unknown subject" in done.stderr
+
+
+def test_list_and_doctor(stridecheck):
+    status, listed = stridecheck.report("list")
+    assert status == 0
+    assert {"gloo", "nccl", "safe"} <= {subject["name"] for subject in listed["subjects"]}
+    status, examined = stridecheck.report("doctor")
+    assert status == 0
+    assert examined["backends"]["gloo"]["works"]
+    assert examined["backends"]["nccl"]["problem"]

@@ -1,0 +1,176 @@
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <stridecheck/catch2.hpp>
+
+#include "../core/scratch_folder.hpp"
+#include "planted_collectives.hpp"
+
+using namespace stridecheck;
+using namespace planted;
+using Catch::Matchers::ContainsSubstring;
+using Trigger = std::vector<std::string>;
+
+namespace {
+
+using Check = Result (*)(const Options&);
+
+/// Runs the ordinary generators, and demands that every finding has the verdict and that the first replays.
+Finding catch_fault(Check check, Verdict verdict, Options options = {}) {
+  const ScratchFolder folder;
+  options.device = options.device.value_or(Device::cpu);
+  options.cases = options.cases.value_or(150);
+  options.seed = 1;
+  options.out = folder.path();
+  options.quiet = true;
+  const Result result = check(options);
+  CAPTURE(result);
+  REQUIRE(result.problem.empty());
+  REQUIRE_FALSE(result.findings.empty());
+  CHECK(result.cases() == options.cases);
+  CHECK_FALSE(result.passed());
+  for (const Finding& finding : result.findings) CHECK(name(finding.outcome.verdict) == name(verdict));
+  options.replay = {result.findings[0].case_file};
+  CHECK(check(options).count(verdict) == 1);
+  return result.findings[0];
+}
+
+template <class Subject>
+Finding expect(Verdict verdict, const Trigger& trigger, const Options& options = {}) {
+  CAPTURE(stridecheck::detail::subject_name<Subject>());
+  Finding finding = catch_fault(check_collectives<Subject>, verdict, options);
+  CAPTURE(finding.description, finding.outcome.summary);
+  CHECK(finding.trigger == trigger);
+  CHECK(finding.elements <= (stridecheck::detail::contains(trigger, "large") ? 33'000 : 16));
+  return finding;
+}
+
+void expect_last_words(const Finding& finding) {
+  CHECK(finding.outcome.rank == finding.world - 1);
+  CHECK_THAT(finding.outcome.output,
+             ContainsSubstring(stridecheck::detail::cat("last words of rank ", finding.world - 1)));
+}
+
+template <auto fault>
+struct OneProduct : AfterAllReduce<fault> {
+  using AfterAllReduce<fault>::AfterAllReduce;
+  static constexpr std::string_view name = "product";
+};
+
+}  // namespace
+
+TEST_CASE("planted layout faults are mismatches", "[planted]") {
+  expect<IgnoresOffset>(Verdict::mismatch, {"offset"});
+  expect<IgnoresConjugate>(Verdict::mismatch, {"conjugate"}, {.cases = 300});
+  CHECK(catch_fault(check_collectives<NeverCopiesBack>, Verdict::mismatch).elements <= 4);
+  CHECK_THAT(catch_fault(check_collectives<AfterAllReduce<squeeze>>, Verdict::mismatch).outcome.summary,
+             ContainsSubstring("changed it to shape"));
+}
+
+TEST_CASE("planted size and rank faults are mismatches", "[planted]") {
+  expect<ReducesAPart<whole_shares>>(Verdict::mismatch, {"indivisible"});
+  expect<ReducesAPart<first_chunk>>(Verdict::mismatch, {"large"}, {.cases = 400});
+  const Finding last = expect<AfterAllReduce<spoil_on_last_rank>>(Verdict::mismatch, {}, {.world = 3});
+  CHECK(last.outcome.rank == last.world - 1);
+}
+
+TEST_CASE("planted arithmetic faults are mismatches", "[planted]") {
+  catch_fault(check_collectives<BeforeAllReduce<round_to_half>>, Verdict::mismatch);
+  expect<BeforeAllReduce<flush_subnormals>>(Verdict::mismatch, {"full_range"}, {.cases = 500});
+  expect<BeforeAllReduce<zero_nans>>(Verdict::mismatch, {"full_range"}, {.cases = 500});
+  catch_fault(check_collectives<LosesNegativeZero>, Verdict::mismatch, {.cases = 500});
+  const Finding disagreement = expect<SumsInOwnOrder>(Verdict::mismatch, {"full_range"}, {.world = 3, .cases = 300});
+  CHECK_THAT(disagreement.outcome.summary, ContainsSubstring("disagree"));
+}
+
+TEST_CASE("the bound is tight enough for an error of one in a million in float32", "[planted]") {
+  const ScratchFolder folder;
+  const auto path = folder.path() / "average.json";
+  stridecheck::detail::write_file(
+      path,
+      R"({"format": 1, "suite": "collectives", "case": {"operation": "all_reduce", "world": 3, "shape": [16], "reduce_op": "avg"}})");
+  const Options options{.device = Device::cpu, .replay = {path}, .quiet = true};
+  CHECK_THAT(check_collectives<subjects::Safe>(options), Passes());
+  CHECK_THAT(check_collectives<AveragesCoarsely>(options).findings.at(0).outcome.details.at(0),
+             ContainsSubstring("within"));
+  expect<AveragesCoarsely>(Verdict::mismatch, {"avg"}, {.world = 3, .cases = 300});
+}
+
+TEST_CASE("a planted one-in-ten race is a flaky mismatch", "[planted]") {
+  CHECK(
+      catch_fault(check_collectives<AfterAllReduce<spoil_one_time_in_ten>>, Verdict::mismatch, {.cases = 200}).flaky());
+}
+
+TEST_CASE("planted stray writes are corruptions", "[planted]") {
+  const Options few{.cases = 20};
+  CHECK_THAT(expect<AfterAllReduce<write_past_the_end>>(Verdict::corruption, {}, few).outcome.details.back(),
+             ContainsSubstring("o!"));
+  CHECK_THAT(expect<AfterAllReduce<write_before_the_start>>(Verdict::corruption, {}, few).outcome.details.back(),
+             ContainsSubstring("!o"));
+  CHECK_THAT(expect<ClobbersInput>(Verdict::corruption, {}, few).outcome.details.front(),
+             ContainsSubstring("read-only element"));
+  expect<ClobbersOtherSlices>(Verdict::corruption, {"in_place"});
+  expect<IgnoresRoot>(Verdict::corruption, {"nonzero_root"});
+}
+
+TEST_CASE("planted exceptions are errors", "[planted]") {
+  expect<BeforeAllReduce<require_alignment>>(Verdict::error, {"misaligned"}, {.cases = 60});
+  const Finding empty = expect<BeforeAllReduce<reject_empty_on_last_rank>>(Verdict::error, {"empty"});
+  CHECK_THAT(empty.outcome.summary, ContainsSubstring("rank 1 threw: nothing to do"));
+}
+
+TEST_CASE("planted lapses in checking are accepted", "[planted]") {
+  expect<WrapsRoot>(Verdict::accepted, {"bad_root"}, {.cases = 400});
+  expect<IgnoresExtraOutputs>(Verdict::accepted, {"extra_piece"}, {.cases = 400});
+}
+
+TEST_CASE("planted deaths are crashes of the rank that died first", "[planted]") {
+  const Options few{.cases = 60};
+  expect_last_words(expect<BeforeAllReduce<raise_signal<SIGSEGV>>>(Verdict::crash, {"scalar"}, few));
+  expect_last_words(expect<BeforeAllReduce<raise_signal<SIGABRT>>>(Verdict::crash, {"scalar"}, few));
+  expect_last_words(expect<BeforeAllReduce<raise_signal<SIGKILL>>>(Verdict::crash, {"scalar"}, few));
+  expect_last_words(expect<TakesPeersAlong>(Verdict::crash, {"scalar"}, few));
+}
+
+TEST_CASE("planted stalls are hangs of the rank that stalled", "[planted]") {
+  const Options few{.cases = 40, .deadline = 1};
+  expect_last_words(expect<BeforeAllReduce<sleep_for_ever>>(Verdict::hang, {"scalar"}, few));
+  expect_last_words(expect<BeforeAllReduce<raise_signal<SIGSTOP>>>(Verdict::hang, {"scalar"}, few));
+}
+
+TEST_CASE("a second fault in an operation that has a known one still fails the run", "[planted]") {
+  const ScratchFolder folder;
+  Options options{.device = Device::cpu, .seed = 1, .cases = 200, .out = folder.path(), .quiet = true};
+  stridecheck::detail::accept_findings(folder.path() / "known.json",
+                                       {check_collectives<OneProduct<spoil_if_gaps>>(options)});
+  options.known = {folder.path() / "known.json"};
+  options.seed = 2;
+  CHECK_THAT(check_collectives<OneProduct<spoil_if_gaps>>(options), Passes());
+
+  const Result result = check_collectives<OneProduct<spoil_if_gaps_or_offset>>(options);
+  CAPTURE(result);
+  REQUIRE(result.findings.size() == 2);
+  CHECK(result.findings[0].known);
+  CHECK(result.findings[1].trigger == Trigger{"offset"});
+  CHECK_FALSE(result.passed());
+}
+
+TEST_CASE("planted faults on a GPU get their verdicts", "[planted][gpu]") {
+  if (stridecheck::detail::usable_gpus() == 0) SKIP("there is no GPU, or this build has no NCCL");
+  const Options few{.device = Device::cuda, .cases = 40};
+  expect<IgnoresOffset>(Verdict::mismatch, {"offset"}, few);
+  expect<ClobbersOtherSlices>(Verdict::corruption, {"in_place"}, few);
+  const Finding assertion = expect<BeforeAllReduce<index_out_of_range>>(Verdict::crash, {"scalar"}, few);
+  CHECK(assertion.outcome.rank == 1);
+  CHECK_THAT(assertion.outcome.output, ContainsSubstring("device-side assert"));
+}
+
+TEST_CASE("a planted stall on a GPU is a hang of the rank that stalled", "[planted][gpu]") {
+  if (stridecheck::detail::usable_gpus() == 0) SKIP("there is no GPU, or this build has no NCCL");
+  const ScratchFolder folder;
+  const auto path = folder.path() / "scalar.json";
+  stridecheck::detail::write_file(
+      path, R"({"format": 1, "suite": "collectives", "case": {"operation": "all_reduce", "shape": []}})");
+  const Result result =
+      check_collectives<BeforeAllReduce<sleep_for_ever>>({.device = Device::cuda, .replay = {path}, .deadline = 1});
+  REQUIRE(result.count(Verdict::hang) == 1);
+  expect_last_words(result.findings.at(0));
+}
