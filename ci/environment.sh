@@ -104,6 +104,7 @@ compile() {
 find_test_tools() {
   conda_environment tools "run ci/gpu, which needs only pytest and lints nothing" \
     clang-tools=22 clang=22 ruff mypy pytest shellcheck python=3.12
+  # shellcheck disable=SC2034
   tools=$local_deps/tools/bin
 }
 

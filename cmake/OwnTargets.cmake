@@ -9,7 +9,6 @@ option(STRIDECHECK_WERROR "Treat warnings in stridecheck's own code as errors" O
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 add_library(own_settings INTERFACE)
 target_compile_options(own_settings INTERFACE -Wall -Wextra -Wpedantic -Wshadow -Wconversion
@@ -21,6 +20,9 @@ cmake_path(GET rapidcheck_library PARENT_PATH rapidcheck_folder)
 if(EXISTS ${rapidcheck_folder}/libstdc++.so)
   target_link_directories(own_settings INTERFACE ${rapidcheck_folder})
 endif()
+
+get_target_property(torch_folder stridecheck::torch INTERFACE_LINK_DIRECTORIES)
+set(CMAKE_INSTALL_RPATH ${rapidcheck_folder} ${torch_folder})
 
 add_library(own_torch INTERFACE)
 target_link_libraries(own_torch INTERFACE own_settings

@@ -17,6 +17,7 @@ struct Arguments {
   std::vector<std::string> subjects;
   std::vector<std::string> known;  ///< Files, or "none". Empty for the shipped lists.
   std::vector<std::string> case_files;
+  bool world_given = false;
   std::string json;
   std::string accept;
   std::string program;  ///< As the user typed it, for replay commands.

@@ -78,6 +78,7 @@ int dispatch(int argc, char** argv) {
     return app.exit(error) == 0 ? exit_passed : exit_unusable;
   }
   use_one_thread();
+  arguments.world_given = replay->count("--world") > 0;
   if (run->parsed()) return run_command(arguments);
   if (replay->parsed()) return replay_command(arguments);
   return list->parsed() ? list_command(arguments) : doctor_command(arguments);

@@ -87,7 +87,8 @@ int run_jobs(const Arguments& arguments, std::vector<Job> jobs, const Machine& m
   const detail::InterruptGuard interrupts;
   const double until = detail::now() + arguments.options.seconds.value_or(detail::never);
   out << "stridecheck " << version << ", LibTorch " << machine.libtorch
-      << (machine.nccl.empty() ? "" : ", NCCL " + machine.nccl) << std::endl;
+      << (machine.nccl.empty() ? "" : ", NCCL " + machine.nccl) << '\n'
+      << std::flush;
   std::vector<Result> results;
   for (auto& [entry, inputs] : jobs) {
     // Time that one job leaves over goes to the rest.
@@ -114,6 +115,12 @@ Device preferred_device(const Arguments& arguments, const Machine& machine) {
 }
 
 std::vector<Job> replay_jobs(const Arguments& arguments, const detail::StoredCase& stored, const Machine& machine) {
+  if (!arguments.suites.empty() && std::ranges::none_of(arguments.suites, [&](const std::string& suite) {
+        return detail::same_name(suite, stored.suite);
+      })) {
+    throw Error(cat(stored.origin, " is a case of ", detail::printable(stored.suite),
+                    ", which --suite does not name; drop the option"));
+  }
   const bool as_stored = arguments.subjects.empty();
   const auto subjects = as_stored && !stored.subject.empty() ? std::vector{stored.subject} : arguments.subjects;
   Entries entries;
@@ -130,6 +137,7 @@ std::vector<Job> replay_jobs(const Arguments& arguments, const detail::StoredCas
     Options& options = jobs.back().inputs.options;
     if (as_stored && !entry.device && !options.device && options.require_gpus == 0) options.device = stored.device;
     jobs.back().inputs.replay = {stored};
+    if (arguments.world_given) jobs.back().inputs.replay[0].world = options.world;
   }
   return jobs;
 }
@@ -148,6 +156,7 @@ int run_command(const Arguments& arguments) {
 
 int replay_command(const Arguments& arguments) {
   const Machine machine = inspect_machine();
+  load_known(arguments.known);  // A known list excuses no replayed case, but a wrong path is still a mistake.
   std::vector<Job> jobs;
   for (const std::string& file : arguments.case_files) {
     for (Job& job : replay_jobs(arguments, detail::read_case_file(file), machine)) {

@@ -42,3 +42,10 @@ TEST_CASE("a missing GPU is an error, never a run on the CPU") {
   CHECK(choose_device({}, "safe", std::nullopt, 1) == Device::cuda);
   CHECK(place_ranks(2, Device::cpu, 8).seats[1].gpu == -1);
 }
+
+TEST_CASE("spare groups fit the cores and the GPU's memory") {
+  CHECK(spare_groups(2, 16, 1, 80) == 4);
+  CHECK(spare_groups(2, 16, 1, 16) == 1);
+  CHECK(spare_groups(3, 16, 1, 8) == 0);
+  CHECK(spare_groups(2, 2, 0, 0) == 0);
+}

@@ -209,3 +209,41 @@ TEST_CASE("an interruption while shrinking keeps the finding") {
   REQUIRE(result.findings.size() == 1);
   CHECK_FALSE(result.findings[0].shrunk);
 }
+
+TEST_CASE("a hang that strikes once is a flaky finding") {
+  int runs = 0;
+  const Result result = search(failing_if([&](const Toy& /*toy*/) { return ++runs == 5; }, Verdict::hang));
+  REQUIRE(result.findings.size() == 1);
+  CHECK(result.findings[0].flaky());
+}
+
+TEST_CASE("known faults of other verdicts do not hide a crash") {
+  const auto with = [](Verdict on_large_a) {
+    return [=](const Toy& toy, Patience /*patience*/) {
+      if (!toy.has('a')) return Verdict::mismatch;
+      return toy.size > 500 ? on_large_a : Verdict::error;
+    };
+  };
+  const Result result = search(with(Verdict::crash), {.known = accepted(search(with(Verdict::error)))});
+  CHECK(summaries(result).contains("crash [a] 501"));
+}
+
+TEST_CASE("a failure that leaves the ranks out of step is not blamed on the cases after it") {
+  bool out_of_step = false;
+  Result result;
+  const auto execute = [&](const Toy& toy, Patience /*patience*/, Ranks ranks) {
+    out_of_step = toy.has('a') || (out_of_step && ranks == Ranks::reused);
+    return Outcome{out_of_step ? Verdict::mismatch : Verdict::match};
+  };
+  Search<Toys>(execute, {}, /*strict=*/false, result).explore(Drawer<Toys>(1, {}, {}, {}), {400});
+  CHECK(summaries(result) == Lines{"mismatch [a] 1"});
+}
+
+TEST_CASE("a repair that is only refused is no cure") {
+  const auto lacks_b = [](const Toy& toy) { return !toy.has('b'); };
+  const auto subject = [&](const Toy& toy, Patience /*patience*/) {
+    if (lacks_b(toy)) return Verdict::refused;
+    return toy.has('a') ? Verdict::mismatch : Verdict::match;
+  };
+  CHECK(summaries(search(subject, {.contract = {{"needs b", "here", "", lacks_b}}})) == Lines{"mismatch [a] 1"});
+}

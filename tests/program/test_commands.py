@@ -98,6 +98,8 @@ def test_a_run_of_zero_cases_does_not_pass(stridecheck):
         ("run --out /dev/null/cases", "not a folder"),
         ("run --json .", "is a folder"),
         ("replay .", "cannot read"),
+        (f"replay {GAPS} --world 3", "is for 2 ranks"),
+        (f"replay {GAPS} --suite other", "--suite"),
         ("replay", "CASE.json"),
     ],
 )

@@ -109,7 +109,8 @@ TEST_CASE("every order of reduction meets the oracle, which is exact where it sa
         for (const bool scale_first : {false, true}) {
           dice.shuffle(pieces);
           const Comparison comparison = compare_elements(reduce_stepwise(pieces, op, scale_first), expected);
-          CHECK(comparison.lines == std::vector<std::string>{});
+          CAPTURE(comparison.lines);
+          CHECK(comparison.wrong.empty());
           if (item_size(dtype) > 1) CHECK(comparison.checked > comparison.unchecked);
         }
       }

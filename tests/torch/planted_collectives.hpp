@@ -232,10 +232,11 @@ inline void index_out_of_range(const Base& base, at::Tensor& tensor) {
 }
 
 /// Its peers die too, as soon as their connections close.
-struct TakesPeersAlong : BeforeAllReduce<raise_signal<SIGSEGV>> {
-  using BeforeAllReduce::BeforeAllReduce;
+struct TakesPeersAlong : Base {
+  using Base::Base;
   void all_reduce(at::Tensor& tensor, ReduceOp op) const try {
-    BeforeAllReduce::all_reduce(tensor, op);
+    raise_signal<SIGSEGV>(*this, tensor);
+    safe.all_reduce(tensor, op);
   } catch (const std::exception& error) {
     if (!stridecheck::detail::contains_text(error.what(), "needs integers")) std::abort();
     throw;

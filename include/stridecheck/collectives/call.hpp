@@ -36,7 +36,7 @@ class CollectiveCall {
   }
 
   template <class S>
-  void invoke(S& subject) {
+  void invoke(S& subject) {  // NOLINT(readability-function-cognitive-complexity): a table, one row per operation
     using enum Operation;
     const Operation operation = call_.operation;
     const ReduceOp op = call_.reduce_op;

@@ -96,6 +96,14 @@ inline CollectiveContract gloo_contract() {
   return contract;
 }
 
+inline bool gpu_lacks_float8() {
+#ifdef STRIDECHECK_WITH_NCCL
+  return usable_gpus() > 0 && at::cuda::getDeviceProperties(0)->major < 9;
+#else
+  return false;
+#endif
+}
+
 /// The dtypes and reductions that NCCL lacks.
 inline CollectiveContract nccl_gaps() {
   using enum Operation;
@@ -106,13 +114,15 @@ inline CollectiveContract nccl_gaps() {
   };
   return {
       {"NCCL has no int16", "getNcclDataType in NCCLUtils.cpp", "not supported for NCCL process group", lacks_dtype},
-      {"NCCL has no int16", "to_nccl_data_type in torch/csrc/cuda/nccl.cpp", "Unconvertible NCCL type", lacks_dtype},
+      {"NCCL has no int16", "to_nccl_data_type in torch/csrc/cuda/nccl.cpp", "Unconvertible NCCL type ", lacks_dtype},
       {"NCCL takes complex values only to broadcast, all_reduce or reduce", "getNcclDataType in NCCLUtils.cpp",
        "not supported for NCCL process group", lacks_complex},
       {"NCCL takes complex values only to broadcast, all_reduce or reduce",
-       "to_nccl_data_type in torch/csrc/cuda/nccl.cpp", "Unconvertible NCCL type", lacks_complex},
+       "to_nccl_data_type in torch/csrc/cuda/nccl.cpp", "Unconvertible NCCL type ", lacks_complex},
       {"NCCL has no bitwise reductions", "getNcclReduceOp in ProcessGroupNCCL.cpp", "with NCCL",
        [](const Case& c) { return c.reduce_op.is_bitwise() && !is_floating(c.dtype); }},
+      {"NCCL has no float8 before sm_90", "NCCL's src/enqueue.cc", "FP8 reduction support begins with sm90",
+       [is_old = gpu_lacks_float8()](const Case& c) { return is_old && is_float8(c.dtype); }},
       {"NCCL has no premul_sum of float8", "getNcclReduceOp in ProcessGroupNCCL.cpp", "PreMulSum Data type must be",
        [](const Case& c) { return c.reduce_op.kind == ReduceOp::premul_sum && is_float8(c.dtype); }},
   };
@@ -121,6 +131,10 @@ inline CollectiveContract nccl_gaps() {
 /// c10d checks the layout of some arguments only. The others are not excused.
 inline bool nccl_finds_strided(const CollectiveCase& call) {
   using enum Operation;
+  // The check sees the real view of a complex tensor, whose extra dimension is not channels-last.
+  if (is_complex(call.dtype) && is_one_of(call, {broadcast, all_reduce, reduce})) {
+    return any_layout(call, every_argument, [](const Layout& layout) { return !layout.is_contiguous(); });
+  }
   switch (call.operation) {
     case all_gather:
     case gather: return any_layout(call, {Argument::input}, fails_contiguity_check);
@@ -135,20 +149,20 @@ inline bool nccl_finds_strided(const CollectiveCase& call) {
 inline CollectiveContract nccl_contract() {
   using Case = CollectiveCase;
   CollectiveContract contract = nccl_gaps();
-  contract.insert(
-      contract.end(),
-      {
-          conjugate_views_are_not_real(),
-          {"NCCL needs this tensor contiguous or channels-last", "check_gpu_single_tensor in ProcessGroupNCCL.cpp",
-           "Tensors must be contiguous", nccl_finds_strided},
-          {"NCCL sends and receives only dense tensors", "check_gpu_single_tensor in ProcessGroupNCCL.cpp",
-           "must be non-overlapping and dense",
-           [](const Case& c) {
-             return c.operation == Operation::send && any_layout(c, every_argument, [](const Layout& layout) {
-                      return !layout.is_unique() || !layout.is_exhaustive();
-                    });
-           }},
-      });
+  contract.insert(contract.end(),
+                  {
+                      conjugate_views_are_not_real(),
+                      {"NCCL needs this tensor contiguous", "check_gpu_single_tensor in ProcessGroupNCCL.cpp",
+                       "Tensors must be contiguous", nccl_finds_strided},
+                      {"NCCL sends and receives only dense tensors", "check_gpu_single_tensor in ProcessGroupNCCL.cpp",
+                       "must be non-overlapping and dense",
+                       [](const Case& c) {
+                         return c.operation == Operation::send &&
+                                any_layout(c, every_argument, [](const Layout& layout) {
+                                  return !layout.is_unique() || !layout.is_exhaustive();
+                                });
+                       }},
+                  });
   return contract;
 }
 

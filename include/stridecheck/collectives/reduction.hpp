@@ -84,7 +84,13 @@ inline at::Tensor product_bound(const at::Tensor& terms, Dtype dtype) {
 
 /// `terms` has one row per rank, in float64.
 inline Expected reduce_reals(const at::Tensor& terms, ReduceOp op, Dtype dtype, bool exact) {
-  if (op.is_extremum()) return reduce_extremum(terms, op);
+  if (op.is_extremum()) {
+    Expected expected = reduce_extremum(terms, op);
+    // Conversions to float8 may saturate an infinity.
+    if (dtype == Dtype::float8_e5m2 && !exact)
+      expected.bound = at::zeros_like(expected.value).masked_fill(terms.isinf().any(0), unbounded);
+    return expected;
+  }
   const auto world = static_cast<double>(terms.size(0));
   const double scale = op.kind == ReduceOp::avg ? 1 / world : op.factor;
   const at::Tensor value = op.kind == ReduceOp::product ? terms.prod(0) : terms.sum(0) * scale;

@@ -63,11 +63,6 @@ class Agent {
     OutputTail output;
   };
 
-  /// LLVM's OpenMP keeps a file per process, and only a clean exit removes it.
-  static void remove_openmp_file(pid_t pid) {
-    ::unlink(cat("/dev/shm/__KMP_REGISTERED_LIB_", pid, '_', ::getuid()).c_str());
-  }
-
   bool serve_once() {
     for (const int ready : poller_.wait()) {
       if (ready == driver_.descriptor()) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <stridecheck/support/device.hpp>
 #include <stridecheck/support/error.hpp>
@@ -23,6 +24,14 @@ inline void require_gpus(int visible, int required) {
   if (visible >= required) return;
   throw Error(cat("this run needs ", counted(required, "GPU"), " and ", visible,
                   " can be used here; `stridecheck doctor` says why. Run it on a larger machine, or ask for less"));
+}
+
+/// How many groups may form in the background. On GPUs a rank takes about 1 GiB, two world sizes may be alive at
+/// once, and half of the memory is left to the cases: running out would be blamed on the subject.
+inline int spare_groups(int world, int cores, int gpus, int gpu_gibibytes) {
+  if (gpus == 0) return std::min(cores / (2 * world), 1);
+  const int ranks_per_gpu = (world + gpus - 1) / gpus;
+  return std::clamp(gpu_gibibytes / (4 * ranks_per_gpu) - 1, 0, std::clamp(cores / (2 * world), 1, 4));
 }
 
 inline Placement place_ranks(int world, Device device, int visible_gpus) {

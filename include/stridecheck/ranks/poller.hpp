@@ -23,7 +23,7 @@ class Poller {
     std::array<epoll_event, 64> events{};
     const int count = ::epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()), -1);
     std::vector<int> ready;
-    for (int i = 0; i < count; ++i) ready.push_back(int{events[static_cast<std::size_t>(i)].data.fd});
+    for (int i = 0; i < count; ++i) ready.push_back(+events[static_cast<std::size_t>(i)].data.fd);
     return ready;
   }
 

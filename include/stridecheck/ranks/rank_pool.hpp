@@ -31,8 +31,8 @@ struct RankRequest {
 /// Runs cases on groups of rank processes that stay alive between cases.
 class RankPool {
  public:
-  RankPool(std::size_t worker, Device device, int visible_gpus)
-      : worker_(worker), device_(device), visible_gpus_(visible_gpus) {}
+  RankPool(std::size_t worker, Device device, int visible_gpus, int gpu_gibibytes = 0)
+      : worker_(worker), device_(device), visible_gpus_(visible_gpus), gpu_gibibytes_(gpu_gibibytes) {}
 
   /// A group in which any rank did not return is replaced.
   std::vector<RankReport> run(const RankRequest& request) {
@@ -55,9 +55,8 @@ class RankPool {
   void discard_used(int world) {
     if (stop_if([&](const Group& group) { return group.world == world && group.used; }) == 0) return;
     // A subject that has failed once will again, and a GPU group takes a second to form.
-    const int cores = static_cast<int>(std::thread::hardware_concurrency());
     const int spares =
-        device_ == Device::cuda ? std::clamp(cores / (2 * world), 1, 4) : std::min(cores / (2 * world), 1);
+        spare_groups(world, static_cast<int>(std::thread::hardware_concurrency()), visible_gpus_, gpu_gibibytes_);
     while (std::count_if(groups_.begin(), groups_.end(), [&](const Group& group) { return group.world == world; }) <=
            spares) {
       start(world);
@@ -171,6 +170,7 @@ class RankPool {
   std::size_t worker_;
   Device device_;
   int visible_gpus_;
+  int gpu_gibibytes_;
   AgentProcess agent_;
   std::list<Group> groups_;  // Oldest first, so the one in use comes before its spares.
   std::uint32_t last_id_ = 0;

@@ -16,6 +16,7 @@
 #include <stridecheck/ranks/control_link.hpp>
 #include <stridecheck/ranks/worker.hpp>
 #include <stridecheck/support/json.hpp>
+#include <stridecheck/support/text.hpp>
 #include <string>
 #include <utility>
 
@@ -56,6 +57,11 @@ class LastWords {
   static inline int socket_ = -1;
   static inline pid_t owner_ = 0;
 };
+
+/// LLVM's OpenMP keeps a file per process, and only a clean exit removes it.
+inline void remove_openmp_file(pid_t pid) {
+  ::unlink(cat("/dev/shm/__KMP_REGISTERED_LIB_", pid, '_', ::getuid()).c_str());
+}
 
 struct RankEnds {
   Descriptor cases;
@@ -104,6 +110,7 @@ inline void prepare_rank_process(const RankEnds& ends, const Json& environment, 
     const auto make = Registry::instance().factories.at(group["worker"].get<std::size_t>());
     worker = make({static_cast<int>(rank), static_cast<int>(group["seats"].size()), seat["gpu"].get<int>(), &link});
     link.answer_probes_with([&worker] { return worker->progress(); });
+    remove_openmp_file(::getpid());  // In case the agent is killed before it can.
     cases.send({.kind = Message::ready});
     while (const auto request = cases.receive())
       cases.send({.kind = Message::result, .payload = worker->run(request->payload)});

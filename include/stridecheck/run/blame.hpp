@@ -73,6 +73,11 @@ inline std::optional<Outcome> find_hang(const RankReports& ranks, double deadlin
       first_rank(ranks, RankReport::State::busy, [](const RankReport& report) { return report.progress; });
   if (!rank) return std::nullopt;
   Outcome outcome = blame(Verdict::hang, ranks, *rank, cat("missed its deadline of ", deadline, " s"));
+  const auto is_level = [&](const RankReport& report) {
+    return report.state == RankReport::State::busy && report.progress == ranks[*rank].progress;
+  };
+  if (std::ranges::count_if(ranks, is_level) > 1)
+    outcome.summary += ", and so did others that are no further: any may be the cause";
   for (std::size_t other = 0; other < ranks.size(); ++other) {
     const RankReport& report = ranks[other];
     const std::string state = report.state != RankReport::State::busy ? "returned"
@@ -83,8 +88,10 @@ inline std::optional<Outcome> find_hang(const RankReports& ranks, double deadlin
   return outcome;
 }
 
-/// For input that the reference rejects, when no rank has died.
+/// For input that the reference rejects. A device-side assert is how a GPU rejects an index, so it is no crash.
 inline Outcome judge_rejection(const RankReports& ranks, const std::string& why, double deadline) {
+  const auto crash = find_crash(ranks);
+  if (crash && !contains_text(crash->output, "device-side assert")) return *crash;
   if (std::ranges::any_of(ranks, &RankReport::failed)) return {.verdict = Verdict::invalid, .summary = why};
   if (auto hang = find_hang(ranks, deadline)) return *hang;
   return {.verdict = Verdict::accepted, .rank = 0, .summary = "every rank took input that one device rejects: " + why};

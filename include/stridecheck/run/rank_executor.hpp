@@ -52,8 +52,11 @@ class RankExecutor {
     request.grace = [&](const RankReport& failed) { return !expected || excuse(failed.payload) ? 0.02 : 0.25; };
     const RankReports reports = pool_->run(request);
 
+    if (!expected) {
+      pool_->discard_used(setup.world);  // Even a call that returned may have written anywhere.
+      return judge_rejection(reports, rejection, request.deadline);
+    }
     if (auto crash = find_crash(reports)) return *crash;
-    if (!expected) return judge_rejection(reports, rejection, request.deadline);
     Outcome outcome = compare(drawn, *expected, reports);
     if (outcome.verdict == Verdict::corruption) pool_->discard_used(setup.world);
     if (is_failure(outcome.verdict, /*strict=*/false)) {
@@ -68,7 +71,6 @@ class RankExecutor {
   using Reference = decltype(P::reference(std::declval<const Case&>(), std::declval<const ReferenceSetup&>()));
 
   [[nodiscard]] double deadline_for(Patience patience) const {
-    if (patience == Patience::normal) return deadline_;
     return patience == Patience::brief ? deadline_ / 5 : deadline_ * 3;
   }
 

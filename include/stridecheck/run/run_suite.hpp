@@ -47,6 +47,10 @@ int world_of_replay(const SubjectFacts<typename P::Case>& subject, const RunInpu
   for (const StoredCase& stored : inputs.replay) {
     const auto drawn = stored.read<typename P::Case>();
     const int own = Space<P>::world(drawn, stored.world.value_or(inputs.options.world));
+    if (stored.world.value_or(own) != own) {
+      throw Error(cat(stored.origin, ": the case is for ", counted(own, "rank"), ", not ", *stored.world,
+                      "; set \"world\" inside \"case\""));
+    }
     if (world == 0) world = own;
     if (Space<P>::world(drawn, world) != own)
       throw Error(cat(stored.origin, " is for ", counted(own, "rank"), "; replay it by itself"));
@@ -98,7 +102,7 @@ Result run_suite(const SubjectFacts<typename P::Case>& subject, const RunInputs&
   result.placement = place_ranks(result.world, device, gpus).description;
 
   const auto contract = subject.contract(device);
-  RankPool pool(subject.worker, device, gpus);
+  RankPool pool(subject.worker, device, gpus, gpus > 0 ? gpu_gibibytes() : 0);
   const ReferenceSetup reference{result.world, torch_device(device == Device::cuda ? 0 : -1)};
   const RankExecutor<P> execute(pool, contract, reference, options.deadline.value_or(device == Device::cuda ? 20 : 10));
   Progress progress(options.quiet);

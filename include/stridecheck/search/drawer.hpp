@@ -34,6 +34,8 @@ class Drawer {
     }
   }
 
+  [[nodiscard]] std::int64_t operation_count() const { return std::ssize(generators_); }
+
   [[nodiscard]] Draw draw(std::uint64_t index) const {
     constexpr int excluded_percent = 3;
     constexpr int unsteered_percent = 10;

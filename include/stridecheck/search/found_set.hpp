@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <stridecheck/search/case_space.hpp>
+#include <stridecheck/search/contract.hpp>
 #include <stridecheck/search/finding.hpp>
 #include <utility>
 #include <vector>
@@ -17,7 +18,8 @@ class FoundSet {
  public:
   using Case = typename P::Case;
 
-  explicit FoundSet(std::vector<Finding>& findings) : findings_(&findings) {}
+  FoundSet(std::vector<Finding>& findings, const Contract<Case>& contract)
+      : findings_(&findings), contract_(&contract) {}
 
   /// The findings whose whole trigger the case holds. An empty trigger is held by none.
   [[nodiscard]] std::vector<Finding*> held_by(const Case& drawn) const {
@@ -56,7 +58,8 @@ class FoundSet {
   }
 
  private:
-  // The trigger's own features come first. Another is needed when each of those leads into a found trigger.
+  // The trigger's own features come first. Another is needed when each of those leads into a found trigger or an
+  // exclusion.
   [[nodiscard]] std::optional<Case> best_repair(const Case& drawn, const std::vector<Finding*>& held,
                                                 std::uint32_t salt) const {
     const Trigger& trigger = held.front()->trigger;
@@ -69,13 +72,15 @@ class FoundSet {
       Case candidate = Space<P>::repaired(drawn, feature);
       const auto still_held = held_by(candidate);
       if (contains(still_held, held.front())) continue;
-      if (std::ranges::includes(held, still_held)) return candidate;
+      const bool leaves_contract = excludes(*contract_, candidate) && !excludes(*contract_, drawn);
+      if (std::ranges::includes(held, still_held) && !leaves_contract) return candidate;
       if (!fallback) fallback = std::move(candidate);
     }
     return fallback;
   }
 
   std::vector<Finding>* findings_;
+  const Contract<Case>* contract_;
 };
 
 }  // namespace stridecheck::detail

@@ -36,16 +36,17 @@ class Investigator {
   /// repaired one, when that fails too.
   Finding* explain(Failure<Case>& failure, std::uint32_t salt) const {
     const auto held = found_.held_by(failure.drawn);
+    const auto agrees = std::ranges::find(held, failure.outcome.verdict,
+                                          [](const Finding* finding) { return finding->outcome.verdict; });
+    if (agrees == held.end() && found_.find(failure.drawn, failure.outcome.verdict, {}) == nullptr) return nullptr;
     if (!held.empty()) {
       Case repaired = found_.steer(failure.drawn, salt);
       Outcome outcome = trials_.run(repaired);
-      if (trials_.fails(outcome)) {
-        failure = {std::move(repaired), std::move(outcome)};
-      } else {
-        const auto agrees = [&](const Finding* finding) { return finding->outcome.verdict == failure.outcome.verdict; };
-        const auto match = std::ranges::find_if(held, agrees);
-        return match == held.end() ? nullptr : *match;
-      }
+      // The failure may have left the ranks out of step.
+      if (trials_.fails(outcome)) outcome = trials_.run(repaired, Patience::patient, Ranks::fresh);
+      if (!trials_.fails(outcome)) return agrees != held.end() && is_cure(outcome) ? *agrees : nullptr;
+      if (agrees == held.end() && outcome.verdict != failure.outcome.verdict) return nullptr;
+      failure = {std::move(repaired), std::move(outcome)};
     }
     const Verdict verdict = failure.outcome.verdict;
     Finding* untriggered = found_.find(failure.drawn, verdict, {});
@@ -56,24 +57,36 @@ class Investigator {
     return plain.verdict == verdict ? untriggered : nullptr;
   }
 
-  /// Keeps `finding` up to date as it goes, so that an interruption loses nothing.
+  /// `finding` changes only once the case is shrunk, so that an interruption leaves the unshrunk one.
   void shrink(const Failure<Case>& original, double until, Finding& finding) const {
     constexpr double most_seconds = 60;
     until = std::min(until, now() + most_seconds);
+    if (shrink_with(trials_, original, until, finding)) return;
+    // It does not recur by itself, so what the first failure left in the ranks may have misled the shrinking.
+    const Trials<Case> fresh = trials_.in_fresh_ranks();
+    const Verdict verdict = original.outcome.verdict;
+    if (fresh.run(original.drawn, Trials<Case>::patience_for(verdict)).verdict == verdict)
+      shrink_with(fresh, original, until, finding);
+  }
+
+ private:
+  /// False if the shrunk case never failed again.
+  bool shrink_with(const Trials<Case>& trials, const Failure<Case>& original, double until, Finding& finding) const {
     const Verdict verdict = original.outcome.verdict;
     Failure<Case> failure = original;
     int attempts = 1;
-    bool shrunk = Shrinker<P>(trials_, found_, contract_, attempts).shrink(failure, until);
-    Recurrence seen = trials_.measure(failure.drawn, verdict);
+    bool shrunk = Shrinker<P>(trials, found_, contract_, attempts).shrink(failure, until);
+    Recurrence seen = trials.measure(failure.drawn, verdict, until);
     if (seen.attempts() > attempts && seen.recurrences > 0) {
       // It is a race, so candidates that seemed to pass may only have been lucky.
       attempts = seen.attempts();
-      shrunk = Shrinker<P>(trials_, found_, contract_, attempts).shrink(failure, until);
-      seen = trials_.measure(failure.drawn, verdict);
+      shrunk = Shrinker<P>(trials, found_, contract_, attempts).shrink(failure, until);
+      seen = trials.measure(failure.drawn, verdict, until);
     }
-    if (verdict == Verdict::hang &&
-        trials_.first_failure(failure.drawn, attempts, Patience::patient).verdict != verdict) {
-      // The brief deadline of shrinking took a slow case for a stuck one.
+    // The brief deadline of shrinking may have taken a slow case for a stuck one.
+    const bool unconfirmed =
+        verdict == Verdict::hang && trials.first_failure(failure.drawn, attempts, Patience::patient).verdict != verdict;
+    if (unconfirmed || seen.recurrences == 0) {
       failure = original;
       shrunk = false;
     }
@@ -82,10 +95,12 @@ class Investigator {
     finding.reruns = seen.reruns;
     finding.recurrences = seen.recurrences;
     finding.occurrences = 1;
-    if (seen.recurrences > 0) finding.trigger = Shrinker<P>(trials_, found_, contract_, attempts).trigger(failure);
+    const bool has_time = attempts == 1 || now() < until;
+    if (seen.recurrences > 0 && has_time)
+      finding.trigger = Shrinker<P>(trials, found_, contract_, attempts).trigger(failure);
+    return seen.recurrences > 0;
   }
 
- private:
   const Trials<Case>& trials_;
   const FoundSet<P>& found_;
   const Contract<Case>& contract_;

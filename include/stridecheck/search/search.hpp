@@ -35,7 +35,7 @@ class Search {
       : trials_(std::move(execute), strict),
         contract_(std::move(contract)),
         result_(result),
-        found_(result.findings),
+        found_(result.findings, contract_),
         investigator_(trials_, found_, contract_, result.world),
         on_progress_(std::move(on_progress)) {}
 
@@ -49,6 +49,7 @@ class Search {
     const Verdict verdict = entry.verdict.value();
     if (!trials_.fails({verdict})) return;
     witness.outcome = trials_.first_failure(witness.drawn, attempts_for(entry), Trials<Case>::patience_for(verdict));
+    next_ranks_ = Ranks::fresh;
     Finding finding = make_finding<P>(witness, result_.world);
     finding.trigger = entry.trigger;
     finding.known = true;
@@ -68,10 +69,10 @@ class Search {
 
   void explore(const Drawer<P>& drawer, Budget budget) {
     for (Failure<Case>& witness : std::exchange(changed_witnesses_, {})) investigate(witness, 0, budget.until);
-    // Drawing stops early enough for a last failure to be shrunk in time.
+    // Drawing stops early enough for a last failure to be shrunk in time, but not before each operation has had a turn.
     const double most_reserve = std::max(0.0, budget.until - now()) / 4;
     const auto has_time = [&] { return now() + std::min(most_reserve, 2 * longest_shrink_) < budget.until; };
-    for (std::int64_t index = 0; index < budget.cases && (index == 0 || has_time()); ++index) {
+    for (std::int64_t index = 0; index < budget.cases && (index < drawer.operation_count() || has_time()); ++index) {
       if (InterruptGuard::interrupted()) throw Interrupted{};
       auto [drawn, may_steer, salt] = drawer.draw(static_cast<std::uint64_t>(index));
       if (may_steer && !found_.held_by(drawn).empty()) {
@@ -86,7 +87,7 @@ class Search {
   /// Runs a stored case as it is, with no shrinking.
   void replay(const StoredCase& stored) {
     Failure<Case> run{stored.read<Case>(), {}};
-    run.outcome = trials_.first_failure(run.drawn, attempts_for(stored), Patience::normal);
+    run.outcome = trials_.first_failure(run.drawn, attempts_for(stored), Patience::patient);
     tally(run);
     if (trials_.fails(run.outcome)) {
       Finding finding = make_finding<P>(run, result_.world);
@@ -117,7 +118,8 @@ class Search {
     // Waiting out both deadlines for each case that holds a found hang would use up the run.
     const bool briefly = !result_.findings.empty() && expects_hang(drawn);
     Failure<Case> run{std::move(drawn), {}};
-    run.outcome = briefly ? trials_.run_briefly(run.drawn) : trials_.run(run.drawn);
+    run.outcome = trials_.run(run.drawn, briefly ? Patience::brief : Patience::patient,
+                              std::exchange(next_ranks_, Ranks::reused));
     if (briefly && run.outcome.verdict == Verdict::hang) {
       Failure<Case> copy = run;
       if (Finding* finding = investigator_.explain(copy, salt)) {
@@ -125,7 +127,7 @@ class Search {
         tally(run);
         return;
       }
-      run.outcome = trials_.run_patiently(run.drawn);
+      run.outcome = trials_.run(run.drawn);
     }
     tally(run);
     if (trials_.fails(run.outcome)) investigate(run, salt, until);
@@ -143,6 +145,7 @@ class Search {
   }
 
   void investigate(Failure<Case>& failure, std::uint32_t salt, double until) {
+    next_ranks_ = Ranks::fresh;
     if (Finding* finding = investigator_.explain(failure, salt)) {
       ++finding->occurrences;
       return;
@@ -173,6 +176,8 @@ class Search {
   std::function<void()> on_progress_;
   std::vector<Failure<Case>> changed_witnesses_;  // Known entries that now fail in another way.
   double longest_shrink_ = 0.5;
+  Ranks next_ranks_ =
+      Ranks::reused;  // After a mismatch a message may be left over, and the next case would get the blame.
 };
 
 }  // namespace stridecheck::detail

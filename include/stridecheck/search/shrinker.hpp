@@ -79,7 +79,7 @@ class Shrinker {
     for (const auto& feature : Space<P>::features(drawn)) {
       const Case repaired = Space<P>::repaired(drawn, feature);
       const Outcome outcome = trials_.first_failure(repaired, attempts_, Trials<Case>::patience_for(verdict));
-      if (outcome.verdict == verdict) continue;
+      if (outcome.verdict == verdict || !(trials_.fails(outcome) || is_cure(outcome))) continue;
       (trials_.fails(outcome) ? changes : cures).push_back({feature.name, Space<P>::feature_names(repaired)});
     }
     // Where every repair uncovers another fault, what takes this verdict away is all there is to go by.

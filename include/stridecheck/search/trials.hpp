@@ -4,14 +4,16 @@
 #include <cmath>
 #include <cstdint>
 #include <functional>
-#include <optional>
+
 #include <stridecheck/search/verdict.hpp>
+#include <stridecheck/support/clock.hpp>
 #include <utility>
 
 namespace stridecheck::detail {
 
-/// How long a case may take: a fraction of the deadline, the deadline, or a multiple of it.
-enum class Patience : std::uint8_t { brief, normal, patient };
+/// How long a case may take. A `hang` counts only once the same run has missed the longer deadline too. Running the
+/// case again instead would excuse a deadlock that strikes now and then.
+enum class Patience : std::uint8_t { brief, patient };
 
 enum class Ranks : std::uint8_t { reused, fresh };
 
@@ -39,42 +41,42 @@ class Trials {
 
   [[nodiscard]] bool fails(const Outcome& outcome) const { return is_failure(outcome.verdict, strict_); }
 
-  /// For a case that is expected to hang. Its `hang` proves nothing until confirmed.
-  [[nodiscard]] Outcome run_briefly(const Case& drawn) const { return execute_(drawn, Patience::brief, Ranks::reused); }
-
-  /// A `hang` stands only if the case also misses a longer deadline.
-  [[nodiscard]] Outcome run(const Case& drawn) const {
-    Outcome outcome = execute_(drawn, Patience::normal, Ranks::reused);
-    return outcome.verdict == Verdict::hang ? run_patiently(drawn) : outcome;
+  /// The same trials, each on ranks that have run nothing else.
+  [[nodiscard]] Trials in_fresh_ranks() const {
+    return {[execute = execute_](const Case& drawn, Patience patience, Ranks /*asked*/) {
+              return execute(drawn, patience, Ranks::fresh);
+            },
+            strict_};
   }
 
-  [[nodiscard]] Outcome run_patiently(const Case& drawn) const {
-    return execute_(drawn, Patience::patient, Ranks::reused);
+  [[nodiscard]] Outcome run(const Case& drawn, Patience patience = Patience::patient,
+                            Ranks ranks = Ranks::reused) const {
+    return execute_(drawn, patience, ranks);
   }
 
   /// The first failure in up to `attempts` runs, or else the last outcome.
   [[nodiscard]] Outcome first_failure(const Case& drawn, int attempts, Patience patience) const {
     for (;;) {
-      Outcome outcome = patience == Patience::normal ? run(drawn) : execute_(drawn, patience, Ranks::reused);
+      Outcome outcome = run(drawn, patience);
       if (fails(outcome) || --attempts <= 0) return outcome;
     }
   }
 
   /// Starts in fresh ranks, so that nothing an earlier case left behind can be the cause.
-  [[nodiscard]] Recurrence measure(const Case& drawn, Verdict verdict) const {
+  [[nodiscard]] Recurrence measure(const Case& drawn, Verdict verdict, double until = never) const {
     constexpr int reruns_if_steady = 3;
     constexpr int reruns_if_flaky = 60;
     const int most = verdict == Verdict::hang ? reruns_if_flaky / 3 : reruns_if_flaky;
     Recurrence seen;
-    while (seen.reruns < (seen.recurrences == seen.reruns ? reruns_if_steady : most)) {
+    while (seen.reruns < (seen.recurrences == seen.reruns || now() > until ? reruns_if_steady : most)) {
       const Ranks ranks = seen.reruns++ == 0 ? Ranks::fresh : Ranks::reused;
-      if (execute_(drawn, patience_for(verdict), ranks).verdict == verdict) ++seen.recurrences;
+      if (run(drawn, patience_for(verdict), ranks).verdict == verdict) ++seen.recurrences;
     }
     return seen;
   }
 
   static Patience patience_for(Verdict expected) {
-    return expected == Verdict::hang ? Patience::brief : Patience::normal;
+    return expected == Verdict::hang ? Patience::brief : Patience::patient;
   }
 
  private:

@@ -41,6 +41,11 @@ struct Outcome {
 
 namespace detail {
 
+/// A repair that is refused or invalid has only kept the subject from running.
+inline bool is_cure(const Outcome& repaired) {
+  return repaired.verdict == Verdict::match || repaired.verdict == Verdict::inconclusive;
+}
+
 constexpr bool is_failure(Verdict verdict, bool strict) {
   if (verdict == Verdict::refused) return strict;
   return verdict != Verdict::match && verdict != Verdict::invalid && verdict != Verdict::inconclusive;

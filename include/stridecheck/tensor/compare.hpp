@@ -67,49 +67,68 @@ inline bool is_within(double got, double wanted, double bound) {
   return got == wanted || (std::isnan(got) && std::isnan(wanted)) || std::abs(got - wanted) <= bound;
 }
 
-/// `got` must have as many elements as `expected.value`.
-inline Comparison compare_elements(const at::Tensor& got, const Expected& expected) {
-  constexpr std::size_t most_lines = 4;
-  const auto if_defined = [](const at::Tensor& tensor) {
-    return tensor.defined() ? std::optional<Scalars>(tensor) : std::nullopt;
-  };
-  const Scalars actual(got);
-  const Scalars wanted(expected.value);
-  const auto bound = if_defined(expected.bound);
-  const auto alternative = if_defined(expected.alternative);
-  const Dtype dtype = actual.dtype();
-  Comparison result;
-  result.checked = actual.size();
-  if (actual.size() != wanted.size() || (bound && bound->size() != actual.size())) {
-    throw Error("an expected value or its bound has another size than the tensor; correct the reference");
+/// Compares one real number at a time. `got` must have as many elements as `expected.value`.
+class ElementComparer {
+ public:
+  ElementComparer(const at::Tensor& got, const Expected& expected)
+      : shape_(got.sizes().vec()), same_bits_(expected.same_bits), actual_(got), wanted_(expected.value) {
+    if (expected.bound.defined()) bound_.emplace(expected.bound);
+    if (expected.alternative.defined()) alternative_.emplace(expected.alternative);
+    if (actual_.size() != wanted_.size() || (bound_ && bound_->size() != actual_.size())) {
+      throw Error("an expected value or its bound has another size than the tensor; correct the reference");
+    }
   }
-  if (!bound && dtype == wanted.dtype() && std::ranges::equal(actual.bytes(), wanted.bytes())) return result;
 
-  const auto agrees = [&](std::int64_t i, double allowed) {
-    // PyTorch reads any non-zero byte as true.
-    if (dtype == Dtype::boolean) return (actual.bits(i) != 0) == (wanted.bits(i) != 0);
-    if (expected.same_bits || !is_floating(dtype)) return actual.bits(i) == wanted.bits(i);
-    return is_within(actual.number(i), wanted.number(i), allowed) ||
-           (alternative && is_within(actual.number(i), alternative->number(i), allowed));
-  };
-  for (std::int64_t i = 0; i < actual.size(); ++i) {
-    const double allowed = bound ? bound->number(i) : 0;
-    if (std::isinf(allowed)) ++result.unchecked;
-    const std::int64_t element = i / part_count(dtype);
-    if (std::isinf(allowed) || agrees(i, allowed) || (!result.wrong.empty() && result.wrong.back() == element))
-      continue;
-    result.wrong.push_back(element);
-    if (result.lines.size() == most_lines) continue;
-    std::string line = cat(bracketed(coordinates(got.sizes().vec(), element)), "  got ", actual.text(element),
-                           ", expected ", wanted.text(element));
-    if (allowed > 0) line += cat(" within ", allowed);
-    if (alternative && alternative->text(element) != wanted.text(element)) line += " or " + alternative->text(element);
-    if (actual.text(element) == wanted.text(element))
-      line += cat(" (bits ", std::hex, actual.bits(i), ", expected ", wanted.bits(i), ')');
-    result.lines.push_back(line);
+  [[nodiscard]] Comparison compare() const {
+    constexpr std::size_t most_lines = 4;
+    Comparison result;
+    result.checked = actual_.size();
+    if (!bound_ && actual_.dtype() == wanted_.dtype() && std::ranges::equal(actual_.bytes(), wanted_.bytes()))
+      return result;
+    for (std::int64_t i = 0; i < actual_.size(); ++i) {
+      const std::int64_t element = i / part_count(actual_.dtype());
+      if (std::isinf(allowed(i))) {
+        ++result.unchecked;
+      } else if (!agrees(i) && (result.wrong.empty() || result.wrong.back() != element)) {
+        result.wrong.push_back(element);
+        if (result.lines.size() < most_lines) result.lines.push_back(describe(i, element));
+      }
+    }
+    result.checked -= result.unchecked;
+    return result;
   }
-  result.checked -= result.unchecked;
-  return result;
+
+ private:
+  [[nodiscard]] double allowed(std::int64_t i) const { return bound_ ? bound_->number(i) : 0; }
+
+  [[nodiscard]] bool agrees(std::int64_t i) const {
+    // PyTorch reads any non-zero byte as true.
+    if (actual_.dtype() == Dtype::boolean) return (actual_.bits(i) != 0) == (wanted_.bits(i) != 0);
+    if (same_bits_ || !is_floating(actual_.dtype())) return actual_.bits(i) == wanted_.bits(i);
+    return is_within(actual_.number(i), wanted_.number(i), allowed(i)) ||
+           (alternative_ && is_within(actual_.number(i), alternative_->number(i), allowed(i)));
+  }
+
+  [[nodiscard]] std::string describe(std::int64_t i, std::int64_t element) const {
+    const std::string got = actual_.text(element);
+    const std::string wanted = wanted_.text(element);
+    std::string line = cat(bracketed(coordinates(shape_, element)), "  got ", got, ", expected ", wanted);
+    if (allowed(i) > 0) line += cat(" within ", allowed(i));
+    if (alternative_ && alternative_->text(element) != wanted) line += " or " + alternative_->text(element);
+    if (got == wanted) line += cat(" (bits ", std::hex, actual_.bits(i), ", expected ", wanted_.bits(i), ')');
+    return line;
+  }
+
+  Shape shape_;
+  bool same_bits_;
+  Scalars actual_;
+  Scalars wanted_;
+  std::optional<Scalars> bound_;
+  std::optional<Scalars> alternative_;
+};
+
+inline Comparison compare_elements(const at::Tensor& got, const Expected& expected) {
+  return ElementComparer(got, expected).compare();
 }
 
 inline std::string wrong_count_text(const Comparison& comparison, const at::Tensor& got) {

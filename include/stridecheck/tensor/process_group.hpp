@@ -53,6 +53,14 @@ inline constexpr bool built_with_nccl = false;
 
 inline int usable_gpus() { return built_with_nccl && at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount() : 0; }
 
+inline int gpu_gibibytes() {
+#ifdef STRIDECHECK_WITH_NCCL
+  return static_cast<int>(at::cuda::getDeviceProperties(0)->totalGlobalMem >> 30);
+#else
+  return 0;
+#endif
+}
+
 inline Group make_default_group(const GroupSetup& setup) {
   return setup.device.is_cuda() ? make_nccl_group(setup) : make_gloo_group(setup);
 }
