@@ -1,11 +1,13 @@
-stridecheck_catch2_test(example_catch2_subject catch2_subject.cpp)
+# Each Catch2 example stands alone. They share a binary, and a precompiled header, to keep the build short.
+stridecheck_catch2_test(example_subjects
+  catch2_subject.cpp engine.cpp sharder.cpp offloader.cpp scaler.cpp embedding.cpp checkpointer.cpp)
+target_link_libraries(example_subjects PRIVATE own_torch)
+target_compile_options(example_subjects PRIVATE -O0)
+target_precompile_headers(example_subjects PRIVATE <stridecheck/catch2.hpp> <stridecheck/training.hpp>)
 
 foreach(name own_property kernel_layouts)
   add_executable(example_${name} ${name}.cpp)
+  target_link_libraries(example_${name} PRIVATE own_torch)
   target_compile_options(example_${name} PRIVATE -O0)
   add_test(NAME example_${name} COMMAND example_${name})
-endforeach()
-
-foreach(name catch2_subject own_property kernel_layouts)
-  target_link_libraries(example_${name} PRIVATE own_torch)
 endforeach()

@@ -13,9 +13,11 @@ configure_file(shipped_lists.cpp.in shipped_lists.cpp @ONLY)
 
 # Only the suite files and machine.cpp include LibTorch.
 add_executable(stridecheck
-  main.cpp run_commands.cpp info_commands.cpp catalogue.cpp machine.cpp collectives_suite.cpp ${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp)
+  main.cpp run_commands.cpp info_commands.cpp catalogue.cpp machine.cpp collectives_suite.cpp training_suites.cpp
+  ${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp)
 target_include_directories(stridecheck PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(stridecheck PRIVATE own_torch CLI11::CLI11)
+set_source_files_properties(training_suites.cpp PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(main.cpp run_commands.cpp info_commands.cpp catalogue.cpp machine.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp PROPERTIES COMPILE_OPTIONS -Wno-overlength-strings)
 install(TARGETS stridecheck)

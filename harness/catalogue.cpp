@@ -1,6 +1,7 @@
 #include "catalogue.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <stridecheck/support/error.hpp>
 #include <stridecheck/support/text.hpp>
 
@@ -23,6 +24,11 @@ std::vector<std::string> checked_names(std::string_view what, std::vector<std::s
 const std::vector<Described>& suites() {
   static const std::vector<Described> all{
       {"collectives", "twelve operations on generated layouts, dtypes and reductions"},
+      {"sharding", "flatten, pad, partition and gather; training across stages and bucket sizes"},
+      {"offload", "device to host to file and back; training with the optimizer on the host"},
+      {"loss-scaling", "the scaler's state machine; training through overflows and clipping"},
+      {"embedding", "sharded lookup, its gradient and cross entropy; training with tables and tied heads"},
+      {"checkpoint", "save and load, also at another world size; a resumed run equals the unbroken one"},
   };
   return all;
 }
@@ -32,11 +38,16 @@ const std::vector<Described>& subjects() {
       {"gloo", "PyTorch's ProcessGroupGloo, on the CPU"},
       {"nccl", "PyTorch's ProcessGroupNCCL, on GPUs"},
       {"safe", "<stridecheck/safe.hpp> over either: the remedy, and the control that must pass"},
+      {"libtorch", "a small sharded trainer on LibTorch's own parts, over either: the control for training"},
   };
   return all;
 }
 
-Entries all_entries() { return collectives_entries(); }
+Entries all_entries() {
+  Entries entries = collectives_entries();
+  std::ranges::move(training_entries(), std::back_inserter(entries));
+  return entries;
+}
 
 Entries select_entries(const std::vector<std::string>& suite_names, const std::vector<std::string>& subject_names,
                        Device device) {

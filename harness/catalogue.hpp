@@ -27,6 +27,7 @@ struct Entry {
 using Entries = std::vector<Entry>;
 
 Entries collectives_entries();
+Entries training_entries();
 
 const std::vector<Described>& suites();
 const std::vector<Described>& subjects();

@@ -1,3 +1,4 @@
-stridecheck_catch2_test(properties collectives.cpp)
+stridecheck_catch2_test(properties collectives.cpp training.cpp)
+target_include_directories(properties PRIVATE ${PROJECT_SOURCE_DIR}/harness)
 target_link_libraries(properties PRIVATE own_torch)
 target_precompile_headers(properties REUSE_FROM torch_tests)

@@ -14,7 +14,9 @@ stridecheck_catch2_test(core_tests
   core/values_test.cpp)
 
 stridecheck_catch2_test(torch_tests
-  torch/collective_case_test.cpp torch/collective_faults_test.cpp torch/interface_test.cpp)
+  torch/collective_case_test.cpp torch/collective_faults_test.cpp torch/interface_test.cpp
+  torch/training_case_test.cpp torch/training_faults_test.cpp)
+target_include_directories(torch_tests PRIVATE ${PROJECT_SOURCE_DIR}/harness)
 target_link_libraries(torch_tests PRIVATE own_torch)
 target_precompile_headers(torch_tests PRIVATE <stridecheck/tensor/process_group.hpp> <nlohmann/json.hpp> <rapidcheck.h>)
 

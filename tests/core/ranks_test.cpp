@@ -145,3 +145,11 @@ TEST_CASE("the cause among several errors is not a lost connection, and not a re
   CHECK(blamed({threw("Connection closed by peer", 1), threw("unsupported", 2)}) == std::pair(Verdict::refused, 1));
   CHECK(blamed({threw("bad", 2), threw("bad", 1), {}}) == std::pair(Verdict::error, 1));
 }
+
+TEST_CASE("a stack trace does not push its message out of a rank's output") {
+  std::string tail;
+  append_to_tail(tail, "device-side assert triggered\n");
+  for (int frame = 0; frame < 200; ++frame)
+    append_to_tail(tail, cat("frame #", frame, ": ", std::string(100, 'x'), '\n'));
+  CHECK(tail == "device-side assert triggered\n");
+}

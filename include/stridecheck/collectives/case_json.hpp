@@ -76,7 +76,7 @@ inline void read_sizes(const Field& field, CollectiveCase& call) {
       flag("extra_piece", signature(call.operation).input != Form::tensor && !call.in_place && call.splits.empty());
 }
 
-inline void read_layout(const Field& entry, const std::vector<Buffer>& buffers, CollectiveCase& call) {
+inline void read_slot_layout(const Field& entry, const std::vector<Buffer>& buffers, CollectiveCase& call) {
   entry.allow_only({"rank", "argument", "index", "strides", "offset", "conjugate", "negative"});
   Slot slot{entry.at("rank").integer(0, call.world - 1)};
   if (const auto argument = entry.find("argument"))
@@ -140,7 +140,7 @@ inline void from_json(const Json& json, CollectiveCase& call) {
   detail::drop_what_has_no_effect(call);
   if (const auto layouts = field.find("layouts")) {
     const auto buffers = detail::all_buffers(call);
-    for (const detail::Field& entry : layouts->items()) detail::read_layout(entry, buffers, call);
+    for (const detail::Field& entry : layouts->items()) detail::read_slot_layout(entry, buffers, call);
   }
   std::int64_t bytes = 0;
   for (const auto& buffer : detail::all_buffers(call))

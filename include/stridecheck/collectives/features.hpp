@@ -73,7 +73,7 @@ class CollectiveFeatures {
     add(call.shape.empty(), "scalar", [](Case& c) { c.shape = {1}; });
     add(count == 0 || contains(call.splits, 0), "empty", [](Case& c) {
       std::ranges::replace(c.shape, 0, 1);
-      std::ranges::replace(c.splits, 0, 1);
+      for (std::int64_t& split : c.splits) ++split;  // All, so that they stay uneven.
     });
     add(count > most_small_elements, "large", [](Case& c) {
       while (element_count(c.shape) > most_small_elements) {

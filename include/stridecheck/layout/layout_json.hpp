@@ -77,6 +77,11 @@ inline Layout read_placement(const Field& field, const Shape& shape) {
   return layout;
 }
 
+inline Layout read_layout(const Field& field) {
+  field.allow_only({"shape", "strides", "offset", "conjugate", "negative"});
+  return read_placement(field, read_shape(field.at("shape")));
+}
+
 inline void write_placement(Json& json, const Layout& layout) {
   if (layout.strides != Layout::contiguous(layout.shape).strides) json["strides"] = layout.strides;
   if (layout.offset != 0) json["offset"] = layout.offset;
@@ -103,10 +108,6 @@ inline void to_json(Json& json, const Layout& layout) {
   detail::write_placement(json, layout);
 }
 
-inline void from_json(const Json& json, Layout& layout) {
-  const detail::Field field(json, "layout");
-  field.allow_only({"shape", "strides", "offset", "conjugate", "negative"});
-  layout = detail::read_placement(field, detail::read_shape(field.at("shape")));
-}
+inline void from_json(const Json& json, Layout& layout) { layout = detail::read_layout({json, "layout"}); }
 
 }  // namespace stridecheck

@@ -16,6 +16,12 @@ namespace stridecheck::detail {
 inline void append_to_tail(std::string& tail, std::string_view text) {
   constexpr std::size_t most = 4096;
   tail.append(text);
+  // c10's stack traces run to several thousand characters, and would push out the message above them.
+  for (auto at = tail.find("\nframe #"); at != std::string::npos; at = tail.find("\nframe #", at)) {
+    const auto end = tail.find('\n', at + 1);
+    if (end == std::string::npos) break;
+    tail.erase(at, end - at);
+  }
   if (tail.size() > most) tail.erase(0, tail.size() - most);
 }
 

@@ -62,11 +62,14 @@ inline Json run_json(const Result& result) {
                {"cases", result.cases()},
                {"compared", result.compared()},
                {"exact_matches", result.exact_matches},
+               {"updating_matches", result.updating_matches},
+               {"exact_updating_matches", result.exact_updating_matches},
                {"steered", result.steered},
                {"seconds", result.seconds},
                {"verdicts", verdicts_json({result})},
                {"coverage", result.coverage},
                {"refusals", result.refusals},
+               {"rejections", result.rejections},
                {"problem", result.problem},
                {"passed", result.passed()}});
   return json;

@@ -10,6 +10,7 @@
 #include <stridecheck/support/text.hpp>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace stridecheck {
@@ -91,6 +92,18 @@ inline void write_coverage(std::ostream& out, const Result& result) {
     out << std::right << std::setw(8) << count << "  " << reason << '\n';
 }
 
+/// The commonest few: the report for a script has them all.
+inline void write_rejections(std::ostream& out, const Result& result) {
+  constexpr std::size_t most = 4;
+  std::vector<std::pair<std::string, std::int64_t>> reasons(result.rejections.begin(), result.rejections.end());
+  std::ranges::sort(reasons, {}, [](const auto& reason) { return std::pair(-reason.second, reason.first); });
+  const std::size_t shown = result.replayed ? reasons.size() : std::min(most, reasons.size());
+  if (shown > 0) out << "\nInvalid input, which the subject rejected too:\n";
+  for (std::size_t i = 0; i < shown; ++i)
+    out << std::right << std::setw(8) << reasons[i].second << "  " << reasons[i].first << '\n';
+  if (shown < reasons.size()) out << "          and " << counted(reasons.size() - shown, "other reason") << '\n';
+}
+
 inline std::string conclusion(const Result& result) {
   if (!result.problem.empty()) return "STOPPED: " + result.problem;
   if (result.new_findings() > 0)
@@ -104,6 +117,10 @@ inline std::string conclusion(const Result& result) {
 }
 
 inline void write_totals(std::ostream& out, const Result& result) {
+  if (result.updating_matches > 0) {
+    out << "\nOf " << counted(result.updating_matches, "matching case") << " with a non-zero update, "
+        << 100 * result.exact_updating_matches / result.updating_matches << "% were compared bit for bit.\n";
+  }
   std::vector<std::string> counts;
   for (const auto& [verdict, count] : result.verdicts) {
     counts.push_back(
@@ -129,6 +146,7 @@ inline std::ostream& operator<<(std::ostream& stream, const Result& result) {
   }
   detail::write_known(out, result);
   if (!result.replayed) detail::write_coverage(out, result);
+  detail::write_rejections(out, result);
   detail::write_totals(out, result);
   return stream << detail::printable(out.str());
 }

@@ -13,6 +13,7 @@
 #include <stridecheck/tensor/rank.hpp>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 // After libtorch.hpp, which keeps this from redefining CHECK.
 #include <ATen/Parallel.h>
@@ -58,9 +59,7 @@ class TorchWorker : public Worker {
       at::globalContext().lazyInitDevice(at::kCUDA);
       c10::impl::VirtualGuardImpl(at::kCUDA).setDevice(setup.device);
     }
-    Group group = make_group(setup);
-    if (!group) throw Error("make_group returned no group");
-    return {setup, std::move(group)};
+    return {setup, make_group};
   }
 
   std::int64_t collectives_entered() {
@@ -72,16 +71,21 @@ class TorchWorker : public Worker {
   std::atomic<std::int64_t> entered_before_case_ = 0;
 };
 
+template <class P>
+concept MakesSubjectPerCase = P::makes_subject_per_case;
+
 template <class P, class S>
 class PropertyWorker : public TorchWorker {
  public:
   explicit PropertyWorker(const RankContext& context)
-      : TorchWorker(context, make_group_for<S>), subject_(make_subject<S>(rank())) {}
+      : TorchWorker(context, make_group_for<S>), subject_(make_subject<Kept>(rank())) {}
 
   std::string run(std::string_view request) override {
     begin_case();
     const auto drawn = Json::from_cbor(request).get<typename P::Case>();
-    if constexpr (std::same_as<S, NoSubject>) {
+    if constexpr (MakesSubjectPerCase<P>) {
+      return encode(P::template run<S>(rank(), drawn));
+    } else if constexpr (std::same_as<S, NoSubject>) {
       return encode(P::run(rank(), drawn));
     } else {
       return encode(P::run(rank(), subject_, drawn));
@@ -89,13 +93,16 @@ class PropertyWorker : public TorchWorker {
   }
 
  private:
-  S subject_;
+  using Kept = std::conditional_t<MakesSubjectPerCase<P>, NoSubject, S>;
+
+  Kept subject_;
 };
 
 template <class P, class S>
 SubjectFacts<typename P::Case> subject_facts() {
   return {subject_name<S>(), own_device<S>(),    Registered<PropertyWorker<P, S>>::id,
-          backend_name<S>,   contract_for<P, S>, operations_for<P, S>};
+          backend_name<S>,   contract_for<P, S>, operations_for<P, S>,
+          declared_for<P, S>};
 }
 
 }  // namespace stridecheck::detail

@@ -76,8 +76,9 @@ void search_or_replay(Search<P>& search, const SubjectFacts<typename P::Case>& s
   for (const StoredCase& entry : inputs.known) {
     if (applies_to(entry, result.target)) search.recall(entry);
   }
-  search.explore(Drawer<P>(result.seed, {result.world, device}, operations, subject.contract(device)),
-                 budget_for(inputs.options, start));
+  search.explore(
+      Drawer<P>(result.seed, {result.world, device, "", subject.declared()}, operations, subject.contract(device)),
+      budget_for(inputs.options, start));
 }
 
 /// Throws for what is wrong before the first case. After that it returns what it has, with `problem` set.

@@ -78,7 +78,9 @@ S make_subject(Rank& rank) {
 
 template <class P, class S>
 Contract<typename P::Case> contract_for(Device device) {
-  if constexpr (requires { Contract<typename P::Case>(S::contract(device)); }) {
+  if constexpr (requires { P::template contract<S>(device); }) {
+    return P::template contract<S>(device);
+  } else if constexpr (requires { Contract<typename P::Case>(S::contract(device)); }) {
     return S::contract(device);
   } else if constexpr (!MakesGroup<S> && requires { P::default_contract(device); }) {
     return P::default_contract(device);
@@ -96,6 +98,15 @@ std::vector<std::string> operations_for(int world) {
   }
 }
 
+template <class P, class S>
+Json declared_for() {
+  if constexpr (requires { P::template declared<S>(); }) {
+    return P::template declared<S>();
+  } else {
+    return {};
+  }
+}
+
 /// All that the driver needs of a subject, so that the search is compiled once per property.
 template <class Case>
 struct SubjectFacts {
@@ -105,6 +116,7 @@ struct SubjectFacts {
   std::string (*backend)(Device);
   Contract<Case> (*contract)(Device);
   std::vector<std::string> (*operations)(int world);
+  Json (*declared)();
 };
 
 }  // namespace stridecheck::detail

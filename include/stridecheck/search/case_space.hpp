@@ -20,6 +20,7 @@ struct DrawRequest {
   int world = 2;
   Device device = Device::cpu;
   std::string operation{};  ///< One of the property's operations, or empty if it names none.
+  Json declared{};          ///< What the property's `declared<Subject>()` says of the subject.
 };
 
 /// Something notable about a case, and the edit that takes it away.
@@ -57,7 +58,9 @@ struct Space {
   }
 
   static int world(const Case& drawn, int of_the_run) {
-    if constexpr (requires { drawn.world; }) {
+    if constexpr (requires { P::world(drawn); }) {
+      return P::world(drawn);
+    } else if constexpr (requires { drawn.world; }) {
       return drawn.world;
     } else {
       return of_the_run;

@@ -34,11 +34,14 @@ struct Result {
   std::string problem{};  ///< Why the run could not go on, if it could not.
   std::map<Verdict, std::int64_t> verdicts{};
   std::int64_t exact_matches = 0;
+  std::int64_t updating_matches = 0;  ///< Training cases in which some weight changed.
+  std::int64_t exact_updating_matches = 0;
   std::int64_t steered = 0;
   std::vector<Finding> findings{};
-  std::vector<Finding> fixed{};                    ///< Known findings whose witness now passes.
-  std::map<std::string, std::int64_t> coverage{};  ///< Compared cases by "topic/name".
-  std::map<std::string, std::int64_t> refusals{};  ///< Refused cases by reason.
+  std::vector<Finding> fixed{};                      ///< Known findings whose witness now passes.
+  std::map<std::string, std::int64_t> coverage{};    ///< Compared cases by "topic/name".
+  std::map<std::string, std::int64_t> refusals{};    ///< Refused cases by reason.
+  std::map<std::string, std::int64_t> rejections{};  ///< Invalid cases by the reference's reason.
 
   [[nodiscard]] std::int64_t count(Verdict verdict) const {
     const auto found = verdicts.find(verdict);

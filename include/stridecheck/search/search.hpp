@@ -138,7 +138,10 @@ class Search {
     const std::int64_t compared_before = result_.compared();
     ++result_.verdicts[outcome.verdict];
     if (outcome.verdict == Verdict::match && outcome.exact) ++result_.exact_matches;
+    if (outcome.updates) ++result_.updating_matches;
+    if (outcome.updates && outcome.exact) ++result_.exact_updating_matches;
     if (outcome.verdict == Verdict::refused) ++result_.refusals[outcome.summary];
+    if (outcome.verdict == Verdict::invalid) ++result_.rejections[outcome.summary];
     if (result_.compared() == compared_before) return;
     ++result_.coverage["operations/" + Space<P>::operation(run.drawn)];
     for (const std::string& label : Space<P>::labels(run.drawn)) ++result_.coverage[label];

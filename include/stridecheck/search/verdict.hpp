@@ -37,6 +37,7 @@ struct Outcome {
   std::vector<std::string> details{};  ///< The first wrong elements, a map of the storage.
   std::string output{};                ///< The end of what that rank printed.
   bool exact = false;                  ///< Compared with no bound.
+  bool updates = false;                ///< A training case in which some weight changed.
 };
 
 namespace detail {

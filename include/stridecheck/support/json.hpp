@@ -2,7 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
-#include <initializer_list>
+
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <span>
@@ -30,15 +30,17 @@ class Field {
     throw Error(place_.empty() ? std::string(problem) : cat("at ", place_, ": ", problem));
   }
 
-  void allow_only(std::initializer_list<std::string_view> keys) const {
-    expect(json_->is_object(), "an object");
+  void require_object() const { expect(json_->is_object(), "an object"); }
+
+  void allow_only(const std::vector<std::string_view>& keys) const {
+    require_object();
     for (const auto& item : json_->items()) {
       if (!contains(keys, item.key())) fail(unknown_name("key", item.key(), keys));
     }
   }
 
   [[nodiscard]] std::optional<Field> find(const std::string& key) const {
-    expect(json_->is_object(), "an object");
+    require_object();
     const auto found = json_->find(key);
     if (found == json_->end()) return std::nullopt;
     return Field(*found, place_.empty() ? key : place_ + "." + key);

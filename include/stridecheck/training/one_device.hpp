@@ -1,0 +1,262 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <stridecheck/training/model.hpp>
+#include <string>
+#include <vector>
+
+namespace stridecheck::detail {
+
+/// The state of a run after one step, or at its start.
+struct Snapshot {
+  std::vector<at::Tensor> weights{};                       ///< By place, as real numbers.
+  std::vector<at::Tensor> gradients{};                     ///< By place. Undefined if absent.
+  std::vector<std::vector<at::Tensor>> local_gradients{};  ///< By rank and place.
+  std::vector<at::Tensor> losses{};                        ///< By rank.
+  at::Tensor norm{};
+  bool skipped = false;
+  double scale = 1;
+  std::int64_t optimizer_steps = 0;
+};
+
+/// Snapshot 0 is the start. It ends early where the outcome depends on the order of a sum, or training has diverged.
+using Trace = std::vector<Snapshot>;
+
+/// The optimizers, written from their formulas in PyTorch's manual. One object serves one parameter.
+class PlainOptimizer {
+ public:
+  at::Tensor updated(const TrainingCase& plan, double rate, const at::Tensor& weight, at::Tensor gradient) {
+    constexpr double beta1 = 0.9;
+    constexpr double beta2 = 0.999;
+    if (++steps_ == 1) first_ = second_ = at::zeros_like(weight);
+    if (plan.weight_decay > 0 && plan.optimizer != Optimizer::adamw) gradient = gradient + weight * plan.weight_decay;
+    if (plan.optimizer == Optimizer::sgd) {
+      first_ = plan.momentum > 0 ? first_ * plan.momentum + gradient : gradient;
+      return weight - first_ * rate;
+    }
+    first_ = first_ * beta1 + gradient * (1 - beta1);
+    second_ = second_ * beta2 + gradient * gradient * (1 - beta2);
+    const at::Tensor direction =
+        first_ / (1 - std::pow(beta1, steps_)) / ((second_ / (1 - std::pow(beta2, steps_))).sqrt() + plan.epsilon);
+    return weight * (plan.optimizer == Optimizer::adamw ? 1 - rate * plan.weight_decay : 1) - direction * rate;
+  }
+
+ private:
+  int steps_ = 0;
+  at::Tensor first_;
+  at::Tensor second_;
+};
+
+/// Trains on every rank's data in turn, on one device.
+///
+/// A shadow run shows how far rounding can move the result. It works in float64, follows the skips of the run that
+/// it shadows, and, unless it is number 0, nudges each value at random by as much as the case's dtypes may round it.
+class OneDeviceRun {
+ public:
+  struct Shadow {
+    const Trace* of;
+    int number;
+  };
+
+  OneDeviceRun(const TrainingCase& plan, at::Device device, std::optional<Shadow> shadow = {})
+      : plan_(plan),
+        places_(places_of(plan)),
+        shadow_(shadow),
+        scale_(plan.scaling.value_or(LossScaling{})),
+        optimizers_(places_.size()) {
+    const Model model(plan, 0, device);
+    for (const at::Tensor& buffer : model.buffers) buffers_.push_back(shadow ? buffer.to(at::kDouble) : buffer);
+    for (std::size_t i = 0; i < places_.size(); ++i) {
+      const Dtype master = shadow ? Dtype::float64 : master_dtype(plan, places_[i].dtype);
+      masters_.push_back(real_view(model.parameters[i].detach()).to(scalar_type(master)).contiguous());
+    }
+  }
+
+  Trace run() {
+    const at::NoTF32Guard no_tf32;
+    Trace trace{{.weights = visible_weights(), .scale = scale_.scale()}};
+    const std::size_t steps = shadow_ ? shadow_->of->size() - 1 : plan_.steps.size();
+    for (int step = 0; trace.size() <= steps; ++step) {
+      Sums sums = sum_gradients(step, scale_.scale());
+      const std::optional<bool> skips = shadow_ ? (*shadow_->of)[trace.size()].skipped : must_skip(step, sums);
+      if (!skips) break;
+      Snapshot snapshot{.losses = sums.losses, .skipped = *skips};
+      if (!*skips) update(step, sums, snapshot);
+      scale_.advance(*skips);
+      snapshot.weights = visible_weights();
+      snapshot.scale = scale_.scale();
+      snapshot.optimizer_steps = trace.back().optimizer_steps + (*skips ? 0 : 1);
+      if (!shadow_ && !all_finite(snapshot.weights)) break;
+      trace.push_back(std::move(snapshot));
+      if (!shadow_ && has_diverged()) break;
+    }
+    return trace;
+  }
+
+ private:
+  struct Sums {
+    std::vector<std::vector<at::Tensor>> by_rank;  // Still scaled.
+    std::vector<at::Tensor> magnitudes;            // Of the terms, over all ranks.
+    std::vector<at::Tensor> losses;
+  };
+
+  static bool all_finite(const std::vector<at::Tensor>& tensors) {
+    return std::ranges::all_of(
+        tensors, [](const at::Tensor& tensor) { return !tensor.defined() || tensor.isfinite().all().item<bool>(); });
+  }
+
+  /// Weights start within 1. Far beyond that a softmax is a step function, and no sample of roundings bounds the next
+  /// step.
+  [[nodiscard]] bool has_diverged() const {
+    constexpr double far = 4;
+    return gradients_depend_on_weights(plan_) && std::ranges::any_of(masters_, [](const at::Tensor& master) {
+             return (master.abs() > far).any().item<bool>();
+           });
+  }
+
+  static void add_to(at::Tensor& sum, const at::Tensor& term) {
+    if (term.defined()) sum = sum.defined() ? sum + term : term;
+  }
+
+  [[nodiscard]] std::vector<at::Tensor> visible_weights() const {
+    std::vector<at::Tensor> weights;
+    for (const Place& place : places_) {
+      const at::Tensor& master = masters_[place.owner];
+      weights.push_back(shadow_ ? master : master.to(scalar_type(part_dtype(place.dtype))));
+    }
+    return weights;
+  }
+
+  at::Tensor nudged(const at::Tensor& value, const at::Tensor& reach) {
+    if (!shadow_ || shadow_->number == 0) return value;
+    return value + reach * value_tensor(value.sizes().vec(), {Pattern::nonzero, 1}, {0, shadow_->number, nudges_++})
+                               .to(value.device());
+  }
+
+  static double rounding(Dtype dtype) {
+    return 2 * std::max(unit_roundoff(part_dtype(dtype)), unit_roundoff(Dtype::float32));
+  }
+
+  Sums sum_gradients(int step, double scale) {
+    const auto world = static_cast<std::size_t>(world_at(plan_, step));
+    Sums sums{std::vector(world, std::vector<at::Tensor>(places_.size())), std::vector<at::Tensor>(places_.size()),
+              std::vector<at::Tensor>(world)};
+    for (const Batch& batch : batches_at(plan_, step)) {
+      std::vector<at::Tensor> leaves = visible_weights();
+      std::vector<at::Tensor> weights;
+      for (std::size_t i = 0; i < places_.size(); ++i) {
+        if (shadow_) leaves[i] = nudged(leaves[i], leaves[i].abs() * rounding(places_[i].dtype));
+        leaves[i] = leaves[i].detach().requires_grad_(!places_[i].spec.frozen);
+        const at::Tensor& leaf = leaves[places_[i].owner];
+        weights.push_back(is_complex(places_[i].dtype) ? at::view_as_complex(leaf) : leaf);
+      }
+      const at::Tensor loss = Forward(plan_, batch).loss(weights, buffers_);
+      (loss * (scale / plan_.accumulation)).backward();
+      const auto rank = static_cast<std::size_t>(batch.rank);
+      const at::Tensor seen = loss.detach().to(at::kDouble).view({1});
+      sums.losses[rank] = sums.losses[rank].defined() ? at::cat({sums.losses[rank], seen}) : seen;
+      for (std::size_t i = 0; i < places_.size(); ++i) {
+        if (!leaves[i].grad().defined()) continue;
+        const at::Tensor term = leaves[i].grad().to(at::kDouble);
+        add_to(sums.by_rank[rank][i], term);
+        add_to(sums.magnitudes[i], term.abs());
+      }
+    }
+    return sums;
+  }
+
+  /// Empty if the answer depends on the order of a sum, or on how the backward pass rounds.
+  std::optional<bool> must_skip(int step, const Sums& sums) {
+    const bool overflows = !all_finite(sums.magnitudes);
+    if (overflows && !plan_.scaling) return std::nullopt;
+    const bool computes_in_float16 = std::ranges::count(places_, Dtype::float16, &Place::dtype) > 0;
+    if (computes_in_float16 && gradients_depend_on_weights(plan_)) {
+      if (all_finite(sum_gradients(step, scale_.scale() * (overflows ? 0.5 : 2)).magnitudes) == overflows)
+        return std::nullopt;
+    }
+    if (overflows) return true;
+    for (std::size_t i = 0; i < places_.size(); ++i) {
+      if (!sums.magnitudes[i].defined()) continue;
+      for (const Dtype dtype : gradient_dtypes(plan_, places_[i].dtype)) {
+        if ((sums.magnitudes[i] > largest_finite(dtype) * 0.9).any().item<bool>()) return std::nullopt;
+      }
+    }
+    return false;
+  }
+
+  // Each addition of a term may round in the narrowest dtype on the gradient's way. Where gradients come out of
+  // cancellation, their error is set by the size of the others rather than by their own.
+  [[nodiscard]] at::Tensor gradient_reach(int step, const Sums& sums, std::size_t place) const {
+    double relative = 0;
+    double absolute = 0;
+    for (const Dtype dtype : gradient_dtypes(plan_, places_[place].dtype)) {
+      relative = std::max(relative, rounding(dtype));
+      absolute = std::max(absolute, smallest_subnormal(dtype));
+    }
+    const auto terms = static_cast<double>(window_at(plan_, step) + world_at(plan_, step));
+    for (std::size_t i = 0; i < places_.size() && gradients_depend_on_weights(plan_); ++i) {
+      const at::Tensor& other = sums.magnitudes[i];
+      if (other.defined() && other.numel() > 0)
+        absolute = std::max(absolute, other.max().item<double>() * rounding(places_[i].dtype) / terms);
+    }
+    return (sums.magnitudes[place] * (relative / 2) + absolute) * terms;
+  }
+
+  void update(int step, const Sums& sums, Snapshot& snapshot) {
+    const double scale = scale_.scale();
+    std::vector<at::Tensor> gradients(places_.size());
+    at::Tensor squares = at::zeros({}, masters_.front().options().dtype(at::kDouble));
+    for (std::size_t i = 0; i < places_.size(); ++i) {
+      if (places_[i].owner != i || places_[i].spec.frozen) continue;
+      for (const auto& of_rank : sums.by_rank) add_to(gradients[i], of_rank[i]);
+      if (gradients[i].defined() && shadow_ && !has_exact_gradients(plan_))
+        gradients[i] = nudged(gradients[i], gradient_reach(step, sums, i));
+      if (!gradients[i].defined() && plan_.unused_gradient_is_zero)
+        gradients[i] = at::zeros_like(masters_[i], at::kDouble);
+      if (!gradients[i].defined()) continue;
+      gradients[i] = gradients[i] / (scale * world_at(plan_, step));
+      squares = squares + gradients[i].square().sum();
+    }
+    snapshot.norm = squares.sqrt();
+    const at::Tensor clipping =
+        plan_.clip > 0 ? (plan_.clip / (snapshot.norm + 1e-6)).clamp_max(1) : at::ones_like(snapshot.norm);
+    for (std::size_t i = 0; i < places_.size(); ++i) {
+      if (gradients[i].defined()) apply(i, gradients[i] * clipping);
+    }
+    for (const Place& place : places_) snapshot.gradients.push_back(gradients[place.owner]);
+    for (const auto& of_rank : sums.by_rank) {
+      auto& local = snapshot.local_gradients.emplace_back();
+      for (const Place& place : places_)
+        local.push_back(of_rank[place.owner].defined() ? of_rank[place.owner] / scale : at::Tensor());
+    }
+  }
+
+  void apply(std::size_t place, at::Tensor gradient) {
+    constexpr double roundings_in_an_update = 4;
+    const double ulp = rounding(master_dtype(plan_, places_[place].dtype));
+    const at::Tensor before = masters_[place];
+    if (shadow_)
+      gradient =
+          nudged(gradient, (gradient.abs() + before.abs() * plan_.weight_decay) * (ulp * roundings_in_an_update));
+    const at::Tensor after = optimizers_[place].updated(plan_, plan_.learning_rate_of(places_[place].spec.group),
+                                                        before, gradient.to(before.scalar_type()));
+    masters_[place] =
+        shadow_ ? nudged(after, (before.abs() + (after - before).abs() * roundings_in_an_update) * ulp) : after;
+  }
+
+  const TrainingCase& plan_;
+  std::vector<Place> places_;
+  std::optional<Shadow> shadow_;
+  ScaleMachine scale_;
+  std::vector<PlainOptimizer> optimizers_;
+  std::vector<at::Tensor> masters_;
+  std::vector<at::Tensor> buffers_;
+  int nudges_ = 0;
+};
+
+}  // namespace stridecheck::detail
