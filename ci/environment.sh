@@ -63,7 +63,9 @@ find_torch() {
     [[ -z ${STRIDECHECK_PYTHON:-} ]] || fail "$python has no PyTorch. Install it there, or unset STRIDECHECK_PYTHON."
     conda_environment torch "$remedy" pytorch-cpu=2.13 python=3.12
     torch_dir=$local_deps/torch
+    python=$torch_dir/bin/python
   fi
+  torch_python=$(command -v "$python" || true)
   local header=$torch_dir/include/torch/headeronly/version.h version
   [[ -f $header ]] || fail "$torch_dir lacks the headers of PyTorch 2.11 or newer. Set STRIDECHECK_PYTHON to a Python that has one."
   version=$(awk '/define TORCH_VERSION_M/ { printf "%s%s", dot, $3; dot = "." }' "$header")
@@ -80,6 +82,8 @@ configure() {
   find_libraries
   local options=(-DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE=-O2 -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
     "-DCMAKE_PREFIX_PATH=$libraries" "-DSTRIDECHECK_TORCH_DIR=$torch_dir")
+  if [[ -x $local_deps/python/bin/python ]]; then torch_python=$local_deps/python/bin/python; fi
+  options+=("-DSTRIDECHECK_PYTHON=$torch_python")
   if command -v ninja >/dev/null && [[ ! -f $build/CMakeCache.txt ]]; then options+=(-G Ninja); fi
   if command -v ccache >/dev/null; then
     options+=("-DCMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache)")
@@ -103,9 +107,23 @@ compile() {
 # The versions are pinned, since each release formats and warns differently.
 find_test_tools() {
   conda_environment tools "run ci/gpu, which needs only pytest and lints nothing" \
-    clang-tools=22 clang=22 ruff mypy pytest shellcheck python=3.12
+    clang-tools=22 clang=22 ruff mypy shellcheck python=3.12
   # shellcheck disable=SC2034
   tools=$local_deps/tools/bin
+}
+
+# DeepSpeed and Transformers go in an environment of our own, which sees the tested PyTorch and leaves it untouched.
+find_engines() {
+  local prefix=$local_deps/python packages=(deepspeed==0.20.3 transformers==5.27.1 numpy pytest)
+  find_torch
+  [[ -f $prefix/.packages && $(<"$prefix/.packages") == "$torch_python ${packages[*]}" ]] && return
+  say "Installing ${packages[*]} in $prefix"
+  "$torch_python" -m venv --clear "$prefix" || fail "$torch_python cannot make a virtual environment. Install its venv module."
+  "$torch_python" -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0] + "/..")' \
+    >"$("$prefix/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/tested_torch.pth"
+  DS_ACCELERATOR=cpu "$prefix/bin/python" -m pip install --quiet --disable-pip-version-check "${packages[@]}" ||
+    fail "pip could not install them. Check the network."
+  echo "$torch_python ${packages[*]}" >"$prefix/.packages"
 }
 
 # run_tests [CTEST OPTION...]: verbose, so that each skip is shown with its reason.

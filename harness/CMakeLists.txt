@@ -11,13 +11,26 @@ foreach(list IN LISTS known_lists)
 endforeach()
 configure_file(shipped_lists.cpp.in shipped_lists.cpp @ONLY)
 
-# Only the suite files and machine.cpp include LibTorch.
-add_executable(stridecheck
-  main.cpp run_commands.cpp info_commands.cpp catalogue.cpp machine.cpp collectives_suite.cpp training_suites.cpp
+# Only the suite files, bridge/subjects.cpp and machine.cpp include LibTorch.
+set(unhurried main.cpp run_commands.cpp info_commands.cpp export_command.cpp catalogue.cpp machine.cpp bridge/interpreter.cpp)
+add_executable(stridecheck training_suites.cpp collectives_suite.cpp bridge/subjects.cpp ${unhurried}
   ${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp)
 target_include_directories(stridecheck PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(stridecheck PRIVATE own_torch CLI11::CLI11)
-set_source_files_properties(training_suites.cpp PROPERTIES COMPILE_OPTIONS -O1)
-set_source_files_properties(main.cpp run_commands.cpp info_commands.cpp catalogue.cpp machine.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(training_suites.cpp bridge/subjects.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(${unhurried} PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp PROPERTIES COMPILE_OPTIONS -Wno-overlength-strings)
 install(TARGETS stridecheck)
+
+# The program finds the Python worker from its own place, which is the same in the build tree as when installed.
+set(STRIDECHECK_PYTHON python3 CACHE STRING "The Python for Python subjects, where python3 lacks what they need")
+set(worker_home ${CMAKE_INSTALL_DATADIR}/stridecheck)
+file(RELATIVE_PATH worker_folder /${CMAKE_INSTALL_BINDIR} /${worker_home}/stridecheck_worker)
+set_source_files_properties(bridge/interpreter.cpp PROPERTIES
+  COMPILE_DEFINITIONS "WORKER_FOLDER=\"${worker_folder}\";BUILD_PYTHON=\"${STRIDECHECK_PYTHON}\"")
+cmake_path(APPEND CMAKE_RUNTIME_OUTPUT_DIRECTORY ${worker_folder} OUTPUT_VARIABLE worker_link)
+cmake_path(NORMAL_PATH worker_link)
+cmake_path(GET worker_link PARENT_PATH worker_parent)
+file(MAKE_DIRECTORY ${worker_parent})
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/stridecheck_worker ${worker_link} SYMBOLIC)
+install(DIRECTORY python/stridecheck_worker DESTINATION ${worker_home} PATTERN __pycache__ EXCLUDE)

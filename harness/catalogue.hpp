@@ -1,22 +1,27 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <stridecheck/run/run_inputs.hpp>
 #include <stridecheck/search/result.hpp>
 #include <stridecheck/support/device.hpp>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
+
+#include "bridge/interpreter.hpp"
 
 namespace stridecheck::program {
 
 struct Described {
   std::string_view name;
   std::string_view description;
+  std::vector<std::string_view> python_suites{};  ///< For a subject in Python, which `list` does not start.
 };
 
-/// One built-in subject in one suite.
+/// One subject in one suite.
 struct Entry {
   std::string suite;
   std::string subject;
@@ -32,11 +37,26 @@ Entries training_entries();
 const std::vector<Described>& suites();
 const std::vector<Described>& subjects();
 
-/// The entries that the names select. No suites: all that the subjects support. No subjects: all that run on
-/// `device`. Throws for an unknown name, and for one that selects nothing.
-Entries select_entries(const std::vector<std::string>& suite_names, const std::vector<std::string>& subject_names,
-                       Device device);
+inline bool is_own_python(std::string_view subject) { return subject.starts_with("python:"); }
+bool runs_in_python(const std::string& subject);
 
-Entries all_entries();
+/// The name as the program spells it. Throws for an unknown one.
+std::string checked_subject(const std::string& subject);
+
+/// Finds entries by name. It starts each Python subject once.
+class Catalogue {
+ public:
+  explicit Catalogue(PythonOptions python = {}) : python_(std::move(python)) {}
+
+  /// No suites: all that the subjects support. No subjects: all in C++ that run on `device`. Throws for an unknown
+  /// name, and for one that selects nothing.
+  Entries select(std::vector<std::string> suite_names, std::vector<std::string> subject_names, Device device);
+
+ private:
+  const Entries& started(const std::string& subject, Device device, const std::vector<std::string>& suite_names);
+
+  PythonOptions python_;
+  std::map<std::pair<std::string, Device>, Entries> started_;
+};
 
 }  // namespace stridecheck::program

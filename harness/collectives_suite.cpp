@@ -2,6 +2,12 @@
 
 #include "entry_for.hpp"
 
+namespace stridecheck::detail {
+
+template Result run_suite<Collectives>(const SubjectFacts<CollectiveCase>&, const RunInputs&);
+
+}  // namespace stridecheck::detail
+
 namespace stridecheck::program {
 
 Entries collectives_entries() {

@@ -1,9 +1,14 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <stridecheck/run/options.hpp>
+#include <stridecheck/search/case_file.hpp>
 #include <string>
+#include <utility>
 #include <vector>
+
+#include "bridge/interpreter.hpp"
 
 namespace stridecheck::program {
 
@@ -17,14 +22,28 @@ struct Arguments {
   std::vector<std::string> subjects;
   std::vector<std::string> known;  ///< Files, or "none". Empty for the shipped lists.
   std::vector<std::string> case_files;
+  PythonOptions python;
   bool world_given = false;
   std::string json;
   std::string accept;
-  std::string program;  ///< As the user typed it, for replay commands.
+  std::filesystem::path scripts;  ///< Where `export` writes, if not to standard output.
+  std::string program;            ///< As the user typed it, for replay commands.
 };
+
+/// The case files, and the Python options with whatever those need.
+inline std::pair<std::vector<detail::StoredCase>, PythonOptions> read_cases(const Arguments& arguments) {
+  std::vector<detail::StoredCase> cases;
+  PythonOptions python = arguments.python;
+  for (const std::string& file : arguments.case_files) {
+    cases.push_back(detail::read_case_file(file));
+    if (cases.back().content.contains(Json::json_pointer("/engine/own_optimizer"))) python.own_optimizers = true;
+  }
+  return {cases, python};
+}
 
 int run_command(const Arguments& arguments);
 int replay_command(const Arguments& arguments);
+int export_command(const Arguments& arguments);
 int list_command(const Arguments& arguments);
 int doctor_command(const Arguments& arguments);
 

@@ -22,7 +22,7 @@ std::string try_backend(const std::string& subject, int world) {
   probe.origin = "the doctor's case";
   probe.content = {{"operation", "all_reduce"}, {"world", world}, {"shape", {4}}};
   try {
-    const Result result = select_entries({"collectives"}, {subject}, Device::cpu).front().run(inputs);
+    const Result result = Catalogue().select({"collectives"}, {subject}, Device::cpu).front().run(inputs);
     return result.findings.empty() ? result.problem : result.findings.front().outcome.summary;
   } catch (const Error& error) {
     return error.what();
@@ -35,18 +35,22 @@ int list_command(const Arguments& arguments) {
   std::ostream& out = text_stream(arguments);
   Json json{{"format", file_format}};
   out << "Suites\n";
-  for (const auto& [suite, description] : suites()) {
+  for (const auto& [suite, description, none] : suites()) {
     write_line(out, suite, description);
     json["suites"].push_back({{"name", suite}, {"description", description}});
   }
   out << "\nSubjects\n";
-  for (const auto& [subject, description] : subjects()) {
-    std::vector<std::string> supported;
-    for (const Entry& entry : select_entries({}, {std::string(subject)}, Device::cpu)) supported.push_back(entry.suite);
+  for (const auto& [subject, description, python_suites] : subjects()) {
+    std::vector<std::string> supported(python_suites.begin(), python_suites.end());
+    if (supported.empty()) {
+      for (const Entry& entry : Catalogue().select({}, {std::string(subject)}, Device::cpu))
+        supported.push_back(entry.suite);
+    }
     write_line(out, subject, description);
     write_line(out, "", "suites: " + detail::join(supported));
     json["subjects"].push_back({{"name", subject}, {"description", description}, {"suites", supported}});
   }
+  write_line(out, "python:NAME", "your own module or FILE.py: collectives, an engine or a sharded embedding");
   write_json(arguments.json, json);
   return exit_passed;
 }
@@ -72,6 +76,12 @@ int doctor_command(const Arguments& arguments) {
                problem.empty() ? "works: " + detail::place_ranks(world, device, machine.gpus).description
                                : "cannot run: " + problem);
     json["backends"][backend] = {{"works", problem.empty()}, {"problem", problem}};
+  }
+  out << "\nSubjects in Python\n";
+  for (const char* package : {"torch", "deepspeed"}) {
+    const PythonStatus status = python_status(arguments.python, package);
+    write_line(out, package, (status.found ? "is in " : "cannot run: ") + status.text);
+    json["python"][package] = {{"found", status.found}, {status.found ? "executable" : "problem", status.text}};
   }
   write_json(arguments.json, json);
   detail::require_gpus(machine.gpus, arguments.options.require_gpus);

@@ -36,13 +36,21 @@ detail::KnownList load_known(const std::vector<std::string>& files) {
   return known;
 }
 
+/// A case file never makes the program load code, so the command must name whatever is the user's own.
+std::string replay_options(const Arguments& arguments, const std::string& subject) {
+  std::string text = arguments.options.strict ? " --strict" : "";
+  const auto add = [&](const char* option, const std::string& value) {
+    if (!value.empty()) text += cat(' ', option, ' ', detail::shell_word(value));
+  };
+  add("--deadline", arguments.options.deadline ? cat(*arguments.options.deadline) : "");
+  add("--subject", is_own_python(subject) ? subject : "");
+  add("--model", arguments.python.model);
+  add("--python", runs_in_python(subject) ? arguments.python.executable : "");
+  return text;
+}
+
 detail::RunInputs inputs_for(const Arguments& arguments) {
-  detail::RunInputs inputs{arguments.options, {}, {}, [&arguments](const std::string& case_file) {
-                             return cat(
-                                 detail::shell_word(arguments.program), " replay ", detail::shell_word(case_file),
-                                 arguments.options.strict ? " --strict" : "",
-                                 arguments.options.deadline ? cat(" --deadline ", *arguments.options.deadline) : "");
-                           }};
+  detail::RunInputs inputs{arguments.options, {}, {}, {}};
   if (!inputs.options.seed) inputs.options.seed = std::random_device()();
   return inputs;
 }
@@ -81,26 +89,44 @@ void write_files(const Arguments& arguments, const std::vector<Result>& results,
   }
 }
 
-int run_jobs(const Arguments& arguments, std::vector<Job> jobs, const Machine& machine) {
+/// Every suite of a subject has the same notes, and a person needs them once.
+Result without_repeated_notes(const std::vector<Result>& results) {
+  Result last = results.back();
+  if (results.size() > 1 && results[results.size() - 2].target.subject == last.target.subject) {
+    last.notes.clear();
+    last.workarounds.clear();
+  }
+  return last;
+}
+
+int run_jobs(const Arguments& arguments, std::vector<Job> jobs, const Machine& machine, double start) {
   check_before_running(arguments, jobs, machine);
   std::ostream& out = text_stream(arguments);
   const detail::InterruptGuard interrupts;
-  const double until = detail::now() + arguments.options.seconds.value_or(detail::never);
+  const double until = start + arguments.options.seconds.value_or(detail::never);
   out << "stridecheck " << version << ", LibTorch " << machine.libtorch
       << (machine.nccl.empty() ? "" : ", NCCL " + machine.nccl) << '\n'
       << std::flush;
   std::vector<Result> results;
-  for (auto& [entry, inputs] : jobs) {
+  for (Job& job : jobs) {
+    const Entry entry = std::move(job.entry);  // Its ranks end with it.
+    detail::RunInputs& inputs = job.inputs;
     // Time that one job leaves over goes to the rest.
     const auto jobs_left = static_cast<double>(jobs.size() - results.size());
     if (arguments.options.seconds) inputs.options.seconds = std::max((until - detail::now()) / jobs_left, 0.001);
+    inputs.overtime = inputs.options.seconds.value_or(0) * (jobs_left - 1);
+    inputs.earlier = results;
+    inputs.replay_command = [&](const std::string& case_file) {
+      return cat(detail::shell_word(arguments.program), " replay ", detail::shell_word(case_file),
+                 replay_options(arguments, entry.subject));
+    };
     try {
       results.push_back(entry.run(inputs));
     } catch (const Error& error) {
       if (results.empty()) throw;
       results.push_back({.target = {entry.suite, entry.subject}, .problem = error.what()});
     }
-    out << '\n' << results.back() << std::flush;
+    out << '\n' << without_repeated_notes(results) << std::flush;
     if (!results.back().problem.empty())
       std::cerr << "stridecheck: " << detail::first_line(results.back().problem) << '\n';
     if (detail::InterruptGuard::interrupted()) break;
@@ -114,7 +140,8 @@ Device preferred_device(const Arguments& arguments, const Machine& machine) {
   return detail::choose_device(arguments.options, "", std::nullopt, machine.gpus);
 }
 
-std::vector<Job> replay_jobs(const Arguments& arguments, const detail::StoredCase& stored, const Machine& machine) {
+std::vector<Job> replay_jobs(const Arguments& arguments, const detail::StoredCase& stored, const Machine& machine,
+                             Catalogue& catalogue) {
   if (!arguments.suites.empty() && std::ranges::none_of(arguments.suites, [&](const std::string& suite) {
         return detail::same_name(suite, stored.suite);
       })) {
@@ -123,14 +150,23 @@ std::vector<Job> replay_jobs(const Arguments& arguments, const detail::StoredCas
   }
   const bool as_stored = arguments.subjects.empty();
   const auto subjects = as_stored && !stored.subject.empty() ? std::vector{stored.subject} : arguments.subjects;
-  Entries entries;
+  if (as_stored && is_own_python(stored.subject)) {
+    throw Error(cat(stored.origin, " is a case of ", detail::printable(stored.subject),
+                    ", and a case file never makes the program load code; if you trust it, pass that to --subject"));
+  }
   try {
-    entries = select_entries({stored.suite}, subjects, stored.device.value_or(preferred_device(arguments, machine)));
+    std::ranges::for_each(subjects, checked_subject);
   } catch (const Error& error) {
     throw Error(cat(stored.origin, ": ", error.what(),
                     ". For a case from your own test, run that test with STRIDECHECK_REPLAY=",
                     detail::shell_word(stored.origin), ", or pass --subject"));
   }
+  const bool device_is_free = !arguments.options.device && arguments.options.require_gpus == 0;
+  const Device device = device_is_free && stored.device ? *stored.device : preferred_device(arguments, machine);
+  const Entries entries =
+      detail::naming_file(stored.origin, [&] { return catalogue.select({stored.suite}, subjects, device); });
+  if (entries.front().suite != detail::lowercase(stored.suite))
+    throw Error(cat(stored.origin, " is a case with a model of its own; drop --model"));
   std::vector<Job> jobs;
   for (const Entry& entry : entries) {
     jobs.push_back({entry, inputs_for(arguments)});
@@ -145,25 +181,30 @@ std::vector<Job> replay_jobs(const Arguments& arguments, const detail::StoredCas
 }  // namespace
 
 int run_command(const Arguments& arguments) {
+  const double start = detail::now();
   const Machine machine = inspect_machine();
+  detail::validate(arguments.options);
   detail::RunInputs inputs = inputs_for(arguments);
   inputs.known = load_known(arguments.known);
+  const Device device = preferred_device(arguments, machine);
   std::vector<Job> jobs;
-  for (const Entry& entry : select_entries(arguments.suites, arguments.subjects, preferred_device(arguments, machine)))
+  for (const Entry& entry : Catalogue(arguments.python).select(arguments.suites, arguments.subjects, device))
     jobs.push_back({entry, inputs});
-  return run_jobs(arguments, std::move(jobs), machine);
+  return run_jobs(arguments, std::move(jobs), machine, start);
 }
 
 int replay_command(const Arguments& arguments) {
   const Machine machine = inspect_machine();
   load_known(arguments.known);  // A known list excuses no replayed case, but a wrong path is still a mistake.
+  const auto [cases, python] = read_cases(arguments);
+  Catalogue catalogue(python);
   std::vector<Job> jobs;
-  for (const std::string& file : arguments.case_files) {
-    for (Job& job : replay_jobs(arguments, detail::read_case_file(file), machine)) {
+  for (const detail::StoredCase& stored : cases) {
+    for (Job& job : replay_jobs(arguments, stored, machine, catalogue)) {
       // Cases of one subject share its ranks.
       const auto same = std::ranges::find_if(jobs, [&](const Job& other) {
         return other.entry.suite == job.entry.suite && other.entry.subject == job.entry.subject &&
-               other.inputs.options.device == job.inputs.options.device;
+               other.entry.device == job.entry.device && other.inputs.options.device == job.inputs.options.device;
       });
       if (same == jobs.end()) {
         jobs.push_back(std::move(job));
@@ -172,7 +213,7 @@ int replay_command(const Arguments& arguments) {
       }
     }
   }
-  return run_jobs(arguments, std::move(jobs), machine);
+  return run_jobs(arguments, std::move(jobs), machine, detail::now());
 }
 
 }  // namespace stridecheck::program

@@ -38,3 +38,5 @@ endif()
 find_program(PYTEST pytest REQUIRED)
 add_test(NAME program_tests COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/program)
 set_tests_properties(program_tests PROPERTIES ENVIRONMENT "STRIDECHECK_BUILD=${PROJECT_BINARY_DIR}")
+add_test(NAME worker_tests COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/worker
+  -o pythonpath=${PROJECT_SOURCE_DIR}/harness/python)

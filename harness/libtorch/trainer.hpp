@@ -161,8 +161,7 @@ class Trainer {
   [[nodiscard]] std::vector<int> used_anywhere(const Tensors& sums) const {
     std::vector<int> used;
     for (std::size_t slot = 0; slot < sums.size(); ++slot) {
-      used.push_back(sums[slot].defined() || (plan_.unused_gradient_is_zero && parameters_[slot].requires_grad()) ? 1
-                                                                                                                  : 0);
+      used.push_back(sums[slot].defined() ? 1 : 0);
     }
     at::Tensor flags = at::tensor(used).to(rank_.device());
     SafeCollectives(rank_.group()).all_reduce(flags);

@@ -49,9 +49,9 @@ TEST_CASE("a known entry applies only to its own backend and device") {
       "device": "cpu", "verdict": "error", "trigger": [], "case": {}}]})",
                                       "k.json")
                          .at(0);
-  CHECK(applies_to(entry, {"s", "safe", "gloo", Device::cpu}));
-  CHECK_FALSE(applies_to(entry, {"s", "safe", "nccl", Device::cpu}));
-  CHECK_FALSE(applies_to(entry, {"s", "safe", "gloo", Device::cuda}));
+  CHECK(is_about(entry, {"s", "safe", "gloo", Device::cpu}));
+  CHECK_FALSE(is_about(entry, {"s", "safe", "nccl", Device::cpu}));
+  CHECK_FALSE(is_about(entry, {"s", "safe", "gloo", Device::cuda}));
 }
 
 TEST_CASE("a failed write says why") {

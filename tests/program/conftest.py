@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,12 @@ class Program:
 
     def __init__(self, folder):
         self.folder = folder
-        self.environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "TMPDIR": str(folder)}
+        self.environment = {
+            **os.environ,
+            "CUDA_VISIBLE_DEVICES": "",
+            "TMPDIR": str(folder),
+            "STRIDECHECK_PYTHON": sys.executable,
+        }
 
     def start(self, *arguments, **options):
         command = [BUILD / "bin/stridecheck", *map(str, arguments)]

@@ -115,7 +115,7 @@ def test_a_case_file_cannot_name_code_to_run(stridecheck):
     (stridecheck.folder / "case.json").write_text(json.dumps(case))
     done = stridecheck("replay", "case.json")
     assert done.returncode == 2
-    assert "case.json: unknown subject" in done.stderr
+    assert "never makes the program load code" in done.stderr
 
 
 def test_list_and_doctor(stridecheck):

@@ -144,7 +144,9 @@ TEST_CASE("an unused parameter's gradient is absent or zero, as the engine decla
     return !trace.at(2).weights[1].equal(trace[1].weights[1]);
   };
   CHECK_FALSE(moves(read_training(members)));
-  CHECK(moves(read_training(members + R"(, "unused_gradient_is_zero": true)")));
+  TrainingCase plan = read_training(members);
+  plan.subject.spec = std::make_shared<const EngineSpec>(EngineSpec{.unused_gradient_is_zero = true});
+  CHECK(moves(plan));
 }
 
 TEST_CASE("an overflow that depends on the order of a sum ends the comparison") {

@@ -113,7 +113,6 @@ struct EmbeddingPart : ComponentPart<EmbeddingCase> {
                                                                   : expect_lookup(drawn, table, ids, rows));
   }
 
- private:
   static Layout id_layout(const Case& drawn) {
     return drawn.id_layout.value_or(Layout::contiguous({std::ssize(drawn.ids)}));
   }
@@ -133,6 +132,7 @@ struct EmbeddingPart : ComponentPart<EmbeddingCase> {
     return value_tensor(shape, {Pattern::nonzero, drawn.cross_entropy ? 2 : 4}, {drawn.seed, 0, 1});
   }
 
+ private:
   static Expectation expect_lookup(const Case& drawn, const at::Tensor& table, const at::Tensor& ids,
                                    const at::Tensor& output_gradient) {
     const at::Tensor output = at::embedding(table, ids, drawn.options.padding_idx.value_or(-1));

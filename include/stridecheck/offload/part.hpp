@@ -35,7 +35,8 @@ struct OffloadPart : ComponentPart<OffloadCase> {
     Case drawn{request.world, dice.word(), dice.percent(50) ? dice.pick(compute_dtypes) : draw_dtype(dice)};
     std::map<int, Shape> stored;
     const auto add = [&](Action::Kind kind, int key) {
-      if (kind == Action::store)
+      // A buffer is reused most often for a tensor of the same shape.
+      if (kind == Action::store && (!stored.contains(key) || dice.percent(40)))
         stored[key] = dice.percent(1) ? draw_large_shape(dice, 1 << 18) : draw_small_shape(dice);
       const Layout layout = dice.percent(45) ? draw_awkward_layout(dice, stored[key], drawn.dtype, Access::read)
                                              : Layout::contiguous(stored[key]);

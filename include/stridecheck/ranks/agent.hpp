@@ -4,6 +4,8 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <optional>
+#include <stridecheck/ranks/foreign_parent.hpp>
 
 #include <csignal>
 #include <cstdint>
@@ -49,6 +51,7 @@ class Agent {
       status = EXIT_FAILURE;
     }
     end_descendants();
+    if (foreign_parent_) foreign_parent_->remove_scratch();
     for (const pid_t pid : {driver_pid_, ::getpid()}) remove_openmp_file(pid);
     ::_exit(status);
   }
@@ -82,7 +85,11 @@ class Agent {
   void obey(const Frame& frame) {
     if (frame.kind == Message::start_group) {
       const Json group = Json::from_cbor(frame.payload);
-      for (std::uint32_t rank = 0; rank < group["seats"].size(); ++rank) fork_rank(group, frame.group, rank);
+      try {
+        for (std::uint32_t rank = 0; rank < group["seats"].size(); ++rank) fork_rank(group, frame.group, rank);
+      } catch (const Error& error) {
+        send(driver_, {Message::error, frame.group, 0, error.what()});
+      }
       return;
     }
     if (frame.kind == Message::stop_group) {
@@ -101,20 +108,28 @@ class Agent {
     auto cases = Channel::socket_pair();
     auto control = Channel::socket_pair();
     auto output = Channel::socket_pair();
+    RankEnds ends{std::move(cases.second), std::move(control.second), std::move(output.second)};
     const pid_t agent = ::getpid();
-    const pid_t pid = ::fork();
+    const pid_t pid = group["parent"].empty() ? ::fork() : ask_foreign_parent(group, group_id, rank, ends);
     if (pid < 0) throw Error("cannot fork a rank: " + system_message() + "; raise the process limit (ulimit -u)");
     if (pid == 0) {
       poller_.abandon();
       children_.clear();
       driver_ = {};
       for (Descriptor* ours : {&signals_, &cases.first, &control.first, &output.first}) ours->close();
-      run_rank({std::move(cases.second), std::move(control.second), std::move(output.second)}, group, rank, agent);
+      run_rank(std::move(ends), group, rank, agent);
     }
     ::setpgid(pid, pid);
     for (const Descriptor* ours : {&cases.first, &control.first, &output.first}) poller_.add(ours->get());
     children_.push_back({pid, group_id, rank, Channel(std::move(cases.first)), Channel(std::move(control.first)),
                          OutputTail(std::move(output.first))});
+  }
+
+  pid_t ask_foreign_parent(const Json& group, std::uint32_t group_id, std::uint32_t rank, const RankEnds& ends) {
+    if (!foreign_parent_) foreign_parent_.emplace(group["parent"].get<std::vector<std::string>>());
+    Json seat = group["seats"][rank];
+    seat.update({{"group", group_id}, {"rank", rank}, {"world", group["seats"].size()}});
+    return foreign_parent_->fork_rank(seat, ends, driver_.descriptor());
   }
 
   /// Kills the rank with whatever it has started, and stops listening to it.
@@ -198,6 +213,7 @@ class Agent {
   Poller poller_;
   std::set<int> writing_;
   std::list<Child> children_;
+  std::optional<ForeignParent> foreign_parent_;
 };
 
 }  // namespace stridecheck::detail

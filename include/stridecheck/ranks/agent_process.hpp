@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <stridecheck/support/spawn.hpp>
 
 #include <algorithm>
 #include <array>
@@ -43,7 +43,12 @@ class AgentProcess {
           "Catch2 test, or call stridecheck::serve_ranks_if_asked() first in main()");
     }
     auto [ours, theirs] = Channel::socket_pair();
-    spawn(theirs.get());
+    // In a session of its own the agent outlives Ctrl-C or a kill of the driver's group, and cleans up.
+    pid_ = spawn({.command = {executable_path()},
+                  .descriptors = {{agent_socket, theirs.get()}},
+                  .variables = {std::string(agent_variable) + "=1"},
+                  .file = "/proc/self/exe",
+                  .own_session = true});
     channel_ = Channel(std::move(ours));
   }
 
@@ -75,33 +80,6 @@ class AgentProcess {
   }
 
  private:
-  void spawn(int socket) {
-    std::string marker = std::string(agent_variable) + "=1";
-    std::vector<char*> environment{marker.data()};
-    for (char** entry = environ; *entry != nullptr; ++entry) environment.push_back(*entry);
-    environment.push_back(nullptr);
-    std::string program = executable_path();
-    const std::array<char*, 2> arguments{program.data(), nullptr};
-
-    posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_adddup2(&files, socket, agent_socket);
-    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-    // In a session of its own the agent outlives Ctrl-C or a kill of the driver's group, and cleans up.
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    sigset_t all;
-    sigfillset(&all);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF);
-    const int failure =
-        ::posix_spawn(&pid_, "/proc/self/exe", &files, &attributes, arguments.data(), environment.data());
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&files);
-    if (failure != 0) throw Error("cannot start " + program + " again to host the ranks: " + system_message(failure));
-  }
-
   pid_t pid_ = 0;
   Channel channel_;
 };

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <list>
 #include <stridecheck/ranks/agent_process.hpp>
 #include <stridecheck/ranks/placement.hpp>
@@ -24,6 +25,7 @@ struct RankRequest {
   std::string payload{};
   double deadline = 10;
   bool fresh = false;  ///< Use ranks that have run no case.
+  double stall = 0;    ///< If not 0, the case ends once every busy rank has been asleep for so long.
   /// Seconds for which a failed rank's peers may still finish.
   std::function<double(const RankReport&)> grace = [](const RankReport& /*failed*/) { return 0.25; };
 };
@@ -34,18 +36,26 @@ class RankPool {
   RankPool(std::size_t worker, Device device, int visible_gpus, int gpu_gibibytes = 0)
       : worker_(worker), device_(device), visible_gpus_(visible_gpus), gpu_gibibytes_(gpu_gibibytes) {}
 
+  /// Ranks come from another program. Since its subjects leak memory and state, each group runs only so many cases.
+  RankPool(std::vector<std::string> parent, Device device, int visible_gpus, int gpu_gibibytes)
+      : RankPool(0, device, visible_gpus, gpu_gibibytes) {
+    constexpr std::int64_t cases_per_group = 250;
+    parent_ = std::move(parent);
+    most_cases_ = cases_per_group;
+  }
+
   /// A group in which any rank did not return is replaced.
   std::vector<RankReport> run(const RankRequest& request) {
     if (request.fresh) discard_used(request.world);
     Group& group = acquire(request.world);
-    group.used = true;
+    ++group.cases;
     for (RankReport& rank : group.ranks) {
       if (!rank.failed()) rank = {};
     }
     agent_.send({Message::run_case, group.id, 0, request.payload});
-    await(group, now() + request.deadline, request.grace);
+    await(group, request);
     if (!group.any(&RankReport::failed) && group.any(is_busy)) probe(group);
-    if (group.all_returned()) return take_results(group);
+    if (group.all_returned() && group.cases < most_cases_) return take_results(group);
     auto reports = std::move(group.ranks);
     discard_used(request.world);
     return reports;
@@ -53,7 +63,7 @@ class RankPool {
 
   /// Ends the group that ran the last case of this world size.
   void discard_used(int world) {
-    if (stop_if([&](const Group& group) { return group.world == world && group.used; }) == 0) return;
+    if (stop_if([&](const Group& group) { return group.world == world && group.cases > 0; }) == 0) return;
     // A subject that has failed once will again, and a GPU group takes a second to form.
     const int spares =
         spare_groups(world, static_cast<int>(std::thread::hardware_concurrency()), visible_gpus_, gpu_gibibytes_);
@@ -70,7 +80,7 @@ class RankPool {
     std::uint32_t id;
     int world;
     std::vector<RankReport> ranks;
-    bool used = false;
+    std::int64_t cases = 0;
     int arrivals = 0;
 
     template <class Test>
@@ -92,7 +102,7 @@ class RankPool {
       seats.push_back({{"gpu", seat.gpu}, {"environment", seat.environment}});
     }
     Frame frame{Message::start_group, ++last_id_};
-    Json::to_cbor(Json{{"worker", worker_}, {"seats", seats}}, frame.payload);
+    Json::to_cbor(Json{{"worker", worker_}, {"parent", parent_}, {"seats", seats}}, frame.payload);
     agent_.send(frame);
     groups_.push_back({last_id_, world, std::vector<RankReport>(seats.size())});
     return groups_.back();
@@ -108,7 +118,6 @@ class RankPool {
   }
 
   Group& acquire(int world) {
-    constexpr double start_seconds = 120;
     // Shrinking moves between two world sizes. More would only hold memory.
     if (world != recent_world_) {
       stop_if([&](const Group& group) { return group.world != world && group.world != recent_world_; });
@@ -118,8 +127,9 @@ class RankPool {
       const auto oldest =
           std::find_if(groups_.begin(), groups_.end(), [&](const Group& group) { return group.world == world; });
       Group& group = oldest != groups_.end() ? *oldest : start(world);
-      if (group.used) return group;
-      await(group, now() + start_seconds, [](const RankReport& /*failed*/) { return 0.0; });
+      if (group.cases > 0) return group;
+      const double start_seconds = parent_.empty() || group.id > 1 ? 120 : 1800;  // A parent may first compile.
+      await(group, {.deadline = start_seconds, .grace = [](const RankReport& /*failed*/) { return 0.0; }});
       if (group.all_returned()) return group;
       if (retried || !group.any(&RankReport::failed)) throw Error(start_failure(group));
       stop_if([&](const Group& other) { return other.world == world; });
@@ -130,18 +140,29 @@ class RankPool {
     const auto first = std::ranges::min_element(
         group.ranks, {}, [](const RankReport& rank) { return std::tuple(!rank.failed(), !is_busy(rank), rank.order); });
     return printable(cat("the ranks could not start: rank ", first - group.ranks.begin(), ": ",
-                         first->failed() ? first_line(first->payload) : "no answer in two minutes", '\n', first->output,
+                         first->failed() ? first_line(first->payload) : "no answer in time", '\n', first->output,
                          "Check the subject's constructor, and see `stridecheck doctor`"));
   }
 
-  void await(Group& group, double until, const std::function<double(const RankReport&)>& grace) {
+  void await(Group& group, const RankRequest& request) {
+    const double start = now();
+    const double probe_interval = request.stall > 0 ? std::min(request.stall / 2, 0.25) : never;
+    const auto is_awake = [&](const RankReport& rank) { return is_busy(rank) && rank.asleep < request.stall; };
+    double until = start + request.deadline;
+    double next_probe = start + probe_interval;
     for (bool in_grace = false; group.any(is_busy);) {
       const auto failed = std::ranges::find_if(group.ranks, &RankReport::failed);
       if (!in_grace && failed != group.ranks.end()) {
         in_grace = true;
-        until = now() + grace(*failed);
+        until = now() + request.grace(*failed);
       }
-      if (!handle_frame(until)) return;
+      if (request.stall > 0 && now() > start + request.stall && !group.any(is_awake)) return;
+      if (handle_frame(std::min(until, next_probe))) continue;
+      if (now() >= until) return;
+      if (now() < next_probe) continue;
+      for (RankReport& rank : group.ranks) rank.asleep = 0;
+      agent_.send({Message::probe, group.id});
+      next_probe = now() + probe_interval;
     }
   }
 
@@ -171,6 +192,8 @@ class RankPool {
   Device device_;
   int visible_gpus_;
   int gpu_gibibytes_;
+  std::vector<std::string> parent_;
+  std::int64_t most_cases_ = std::numeric_limits<std::int64_t>::max();
   AgentProcess agent_;
   std::list<Group> groups_;  // Oldest first, so the one in use comes before its spares.
   std::uint32_t last_id_ = 0;

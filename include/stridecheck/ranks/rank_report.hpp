@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sys/wait.h>
+#include <sstream>
 
 #include <csignal>
 #include <cstdint>
@@ -23,6 +24,7 @@ struct RankReport {
   std::string output;
   int order = 0;                         ///< Lower for a rank that failed earlier.
   std::optional<std::int64_t> progress;  ///< A busy rank's answer to the probe at the deadline.
+  double asleep = 0;                     ///< Seconds for which it has done nothing at all, if it can tell.
 
   [[nodiscard]] bool failed() const { return state == State::threw || state == State::died; }
 
@@ -30,7 +32,7 @@ struct RankReport {
   void record(Frame frame, int arrival) {
     switch (frame.kind) {
       case Message::output: append_to_tail(output, frame.payload); break;
-      case Message::progress: progress = std::stoll(frame.payload); break;
+      case Message::progress: std::istringstream(frame.payload) >> progress.emplace() >> asleep; break;
       case Message::ready:
       case Message::result: settle(State::returned, std::move(frame.payload), arrival); break;
       case Message::error: settle(State::threw, std::move(frame.payload), arrival); break;

@@ -55,6 +55,9 @@ inline Json verdicts_json(const std::vector<Result>& results) {
 }
 
 inline Json run_json(const Result& result) {
+  Json replays = Json::array();
+  for (const auto& [file, verdict, summary, seconds] : result.replays)
+    replays.push_back({{"case_file", file}, {"verdict", name(verdict)}, {"summary", summary}, {"seconds", seconds}});
   Json json = target_json(result.target);
   json.update({{"world", result.world},
                {"placement", result.placement},
@@ -65,6 +68,12 @@ inline Json run_json(const Result& result) {
                {"updating_matches", result.updating_matches},
                {"exact_updating_matches", result.exact_updating_matches},
                {"steered", result.steered},
+               {"unconfirmed", result.unconfirmed},
+               {"repeats", result.repeats},
+               {"versions", result.versions},
+               {"replays", replays},
+               {"notes", result.notes},
+               {"workarounds", result.workarounds},
                {"seconds", result.seconds},
                {"verdicts", verdicts_json({result})},
                {"coverage", result.coverage},

@@ -121,6 +121,10 @@ inline void write_totals(std::ostream& out, const Result& result) {
     out << "\nOf " << counted(result.updating_matches, "matching case") << " with a non-zero update, "
         << 100 * result.exact_updating_matches / result.updating_matches << "% were compared bit for bit.\n";
   }
+  if (result.repeats > 0)
+    out << '\n' << counted(result.repeats, "case") << " showed faults that an earlier suite lists.\n";
+  if (result.unconfirmed > 0)
+    out << '\n' << counted(result.unconfirmed, "failure") << " did not recur in fresh ranks, and did not count.\n";
   std::vector<std::string> counts;
   for (const auto& [verdict, count] : result.verdicts) {
     counts.push_back(
@@ -141,6 +145,8 @@ inline std::ostream& operator<<(std::ostream& stream, const Result& result) {
   out << "== " << target.suite << " on " << target.subject << " (" << target.backend << ')';
   if (!result.replayed) out << ", seed " << result.seed;
   out << '\n' << result.placement << '\n';
+  for (const std::string& note : result.notes) out << note << '\n';
+  for (const std::string& workaround : result.workarounds) out << "workaround: " << workaround << '\n';
   for (const Finding& finding : result.findings) {
     if (!finding.known) detail::write_finding(out, finding, result.replayed);
   }

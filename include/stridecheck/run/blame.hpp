@@ -72,7 +72,9 @@ inline std::optional<Outcome> find_hang(const RankReports& ranks, double deadlin
   const auto rank =
       first_rank(ranks, RankReport::State::busy, [](const RankReport& report) { return report.progress; });
   if (!rank) return std::nullopt;
-  Outcome outcome = blame(Verdict::hang, ranks, *rank, cat("missed its deadline of ", deadline, " s"));
+  Outcome outcome =
+      blame(Verdict::hang, ranks, *rank,
+            ranks[*rank].asleep > 0 ? "fell asleep for good" : cat("missed its deadline of ", deadline, " s"));
   const auto is_level = [&](const RankReport& report) {
     return report.state == RankReport::State::busy && report.progress == ranks[*rank].progress;
   };

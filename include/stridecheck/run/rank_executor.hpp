@@ -1,7 +1,9 @@
 #pragma once
 
+#include <any>
 #include <cstddef>
 #include <exception>
+#include <functional>
 #include <optional>
 #include <stridecheck/ranks/rank_pool.hpp>
 #include <stridecheck/run/blame.hpp>
@@ -20,6 +22,7 @@ namespace stridecheck {
 struct ReferenceSetup {
   int world;
   at::Device device;
+  std::any context{};  ///< For a reference that is not a function of the case alone.
 };
 
 template <class P>
@@ -34,22 +37,39 @@ class RankExecutor {
  public:
   using Case = typename P::Case;
 
-  RankExecutor(RankPool& pool, const Contract<Case>& contract, ReferenceSetup setup, double deadline)
-      : pool_(&pool), contract_(&contract), setup_(setup), deadline_(deadline) {}
+  using Request = std::function<std::string(const Case&)>;
+
+  /// `stall` is for how long all ranks must sleep to count as hung, or 0 to wait for the deadline.
+  RankExecutor(RankPool& pool, const Contract<Case>& contract, ReferenceSetup setup, double deadline,
+               Request request = {}, double stall = 0)
+      : pool_(&pool),
+        contract_(&contract),
+        setup_(std::move(setup)),
+        deadline_(deadline),
+        request_(std::move(request)),
+        stall_(stall) {}
 
   Outcome operator()(const Case& drawn, Patience patience, Ranks ranks) const {
     const Excuse excuse = [&](std::string_view error) -> std::optional<std::string> {
       const auto* exclusion = find_excuse(*contract_, drawn, error);
       return exclusion ? std::optional(exclusion->reason) : std::nullopt;
     };
-    const ReferenceSetup setup{Space<P>::world(drawn, setup_.world), setup_.device};
+    const ReferenceSetup setup{Space<P>::world(drawn, setup_.world), setup_.device, setup_.context};
     std::string rejection;
     const auto expected = run_reference(drawn, setup, rejection);
 
     RankRequest request{.world = setup.world, .deadline = deadline_for(patience), .fresh = ranks == Ranks::fresh};
-    Json::to_cbor(Json(drawn), request.payload);
-    // An expected error teaches little, and its peers usually wait for ever.
-    request.grace = [&](const RankReport& failed) { return !expected || excuse(failed.payload) ? 0.02 : 0.25; };
+    request.stall = patience == Patience::brief ? stall_ / 10 : stall_;
+    if (request_) {
+      request.payload = request_(drawn);
+    } else {
+      Json::to_cbor(Json(drawn), request.payload);
+    }
+    // An expected error teaches little, and its peers usually wait for ever. A lost connection has a cause to come.
+    request.grace = [&](const RankReport& failed) {
+      if (!expected || excuse(failed.payload)) return 0.02;
+      return patience == Patience::brief && !is_consequence(failed.payload) ? 0.05 : 0.25;
+    };
     const RankReports reports = pool_->run(request);
 
     if (!expected) {
@@ -112,6 +132,8 @@ class RankExecutor {
   const Contract<Case>* contract_;
   ReferenceSetup setup_;
   double deadline_;
+  Request request_;
+  double stall_;
 };
 
 }  // namespace detail

@@ -15,6 +15,8 @@ struct RunInputs {
   KnownList known;
   std::vector<StoredCase> replay;
   std::function<std::string(const std::string& case_file)> replay_command;
+  std::vector<Result> earlier{};  ///< Of the same command.
+  double overtime = 0;            ///< Seconds that are meant for what runs next.
 };
 
 }  // namespace stridecheck::detail

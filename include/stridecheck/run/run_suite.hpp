@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <random>
+#include <span>
 #include <stridecheck/ranks/placement.hpp>
 #include <stridecheck/ranks/rank_pool.hpp>
 #include <stridecheck/report/progress.hpp>
 #include <stridecheck/run/options.hpp>
+#include <stridecheck/run/prior_findings.hpp>
 #include <stridecheck/run/rank_executor.hpp>
 #include <stridecheck/run/run_inputs.hpp>
 #include <stridecheck/run/subject.hpp>
@@ -19,8 +22,9 @@
 
 namespace stridecheck::detail {
 
-inline Budget budget_for(const Options& options, double start) {
-  Budget budget;
+inline Budget budget_for(const RunInputs& inputs, double start) {
+  const Options& options = inputs.options;
+  Budget budget{.overtime = inputs.overtime};
   if (options.seconds) budget.until = start + *options.seconds;
   if (options.cases || !options.seconds) budget.cases = options.cases.value_or(default_cases);
   return budget;
@@ -45,7 +49,7 @@ template <Property P>
 int world_of_replay(const SubjectFacts<typename P::Case>& subject, const RunInputs& inputs) {
   int world = 0;
   for (const StoredCase& stored : inputs.replay) {
-    const auto drawn = stored.read<typename P::Case>();
+    const auto drawn = stored.read<P>(subject.declared());
     const int own = Space<P>::world(drawn, stored.world.value_or(inputs.options.world));
     if (stored.world.value_or(own) != own) {
       throw Error(cat(stored.origin, ": the case is for ", counted(own, "rank"), ", not ", *stored.world,
@@ -64,8 +68,25 @@ int world_of_replay(const SubjectFacts<typename P::Case>& subject, const RunInpu
 }
 
 template <Property P>
+Quirks<typename P::Case> quirks_of(const SubjectFacts<typename P::Case>& subject,
+                                   const Contract<typename P::Case>& none, const ReferenceSetup& setup,
+                                   double deadline) {
+  Quirks<typename P::Case> quirks{subject.declared(), subject.foreign.has_value()};
+  if (!subject.foreign || !subject.foreign->request_on_one_device) return quirks;
+  const RankExecutor<P> execute(*subject.foreign->pool, none, setup, deadline, subject.foreign->request_on_one_device);
+  quirks.vouch = [execute](const typename P::Case& drawn) {
+    const Outcome outcome = execute(drawn, Patience::patient, Ranks::fresh);
+    if (!is_failure(outcome.verdict, /*strict=*/false)) return;
+    throw Error(cat(
+        "plain PyTorch on one device disagrees with the reference, so the fault is stridecheck's; please report it\n",
+        outcome.summary, '\n', join(outcome.details, "\n"), "\nThe case: ", compact_text(drawn)));
+  };
+  return quirks;
+}
+
+template <Property P>
 void search_or_replay(Search<P>& search, const SubjectFacts<typename P::Case>& subject, const RunInputs& inputs,
-                      const Result& result, double start) {
+                      const KnownList& known, const Result& result, double start) {
   for (const StoredCase& stored : inputs.replay) search.replay(stored);
   if (result.replayed) return;
   const Device device = result.target.device;
@@ -73,12 +94,10 @@ void search_or_replay(Search<P>& search, const SubjectFacts<typename P::Case>& s
   if (operations.empty())
     throw Error(
         cat(subject.name, " has no operation that runs on ", counted(result.world, "rank"), "; use more ranks"));
-  for (const StoredCase& entry : inputs.known) {
-    if (applies_to(entry, result.target)) search.recall(entry);
-  }
+  for (const StoredCase& entry : known) search.recall(entry);
   search.explore(
       Drawer<P>(result.seed, {result.world, device, "", subject.declared()}, operations, subject.contract(device)),
-      budget_for(inputs.options, start));
+      budget_for(inputs, start));
 }
 
 /// Throws for what is wrong before the first case. After that it returns what it has, with `problem` set.
@@ -96,30 +115,43 @@ Result run_suite(const SubjectFacts<typename P::Case>& subject, const RunInputs&
                 .seed = options.seed ? *options.seed : std::random_device()(),
                 .replayed = !inputs.replay.empty()};
   if (!result.replayed) require_writable_folder(options.out);
-  for (const StoredCase& entry : inputs.known) {
-    if (applies_to(entry, result.target)) static_cast<void>(entry.read<typename P::Case>());
-  }
+  const KnownList known = known_for<P>(subject, result, inputs);
   if (result.replayed) result.world = world_of_replay<P>(subject, inputs);
   result.placement = place_ranks(result.world, device, gpus).description;
 
   const auto contract = subject.contract(device);
-  RankPool pool(subject.worker, device, gpus, gpus > 0 ? gpu_gibibytes() : 0);
-  const ReferenceSetup reference{result.world, torch_device(device == Device::cuda ? 0 : -1)};
-  const RankExecutor<P> execute(pool, contract, reference, options.deadline.value_or(device == Device::cuda ? 20 : 10));
+  const Contract<typename P::Case> no_contract;
+  ForeignRanks<typename P::Case> ranks = subject.foreign.value_or(ForeignRanks<typename P::Case>{});
+  if (!ranks.pool)
+    ranks.pool = std::make_shared<RankPool>(subject.worker, device, gpus, gpus > 0 ? gpu_gibibytes() : 0);
+  result.versions = ranks.versions;
+  result.notes = ranks.notes;
+  result.workarounds = ranks.workarounds;
+  const ReferenceSetup reference{result.world, torch_device(device == Device::cuda ? 0 : -1), ranks.reference_context};
+  const double deadline = options.deadline.value_or(device == Device::cuda ? 20 : 10);
+  const RankExecutor<P> execute(*ranks.pool, contract, reference, deadline, ranks.request,
+                                ranks.sleeps_only_on_peers ? deadline / 10 : 0);
   Progress progress(options.quiet);
-  std::size_t saved = 0;
-  Search<P> search(execute, contract, options.strict, result, [&] {
+  if (!result.replayed) result.findings = inherited_findings<P>(result.target, inputs);
+  const std::ptrdiff_t inherited = std::ssize(result.findings);
+  std::size_t saved = result.findings.size();
+  const auto on_progress = [&] {
     save_findings(result, inputs, saved);
     progress.show(result, now() - start);
-  });
+  };
+  Search<P> search(execute, contract, options.strict, result, on_progress,
+                   quirks_of<P>(subject, no_contract, reference, deadline));
   try {
-    search_or_replay(search, subject, inputs, result, start);
+    search_or_replay(search, subject, inputs, known, result, start);
   } catch (const Interrupted&) {
     result.interrupted = true;
   } catch (const Error& error) {
     result.problem = error.what();
   }
   save_findings(result, inputs, saved);
+  for (const Finding& finding : std::span(result.findings.begin(), result.findings.begin() + inherited))
+    result.repeats += finding.occurrences;
+  result.findings.erase(result.findings.begin(), result.findings.begin() + inherited);
   result.seconds = now() - start;
   return result;
 }

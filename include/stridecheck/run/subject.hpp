@@ -1,8 +1,13 @@
 #pragma once
 
+#include <any>
 #include <concepts>
 #include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
 #include <optional>
+#include <stridecheck/ranks/rank_pool.hpp>
 #include <stridecheck/search/contract.hpp>
 #include <stridecheck/search/result.hpp>
 #include <stridecheck/support/device.hpp>
@@ -107,16 +112,31 @@ Json declared_for() {
   }
 }
 
+/// A subject whose ranks run in another language.
+template <class Case>
+struct ForeignRanks {
+  std::shared_ptr<RankPool> pool;
+  std::function<std::string(const Case&)> request;
+  /// The same case in that language on one device, if it can be run so. It must agree with the reference.
+  std::function<std::string(const Case&)> request_on_one_device{};
+  bool sleeps_only_on_peers = false;  ///< Then ranks that are all asleep are deadlocked, whatever the deadline.
+  std::map<std::string, std::string> versions{};
+  std::vector<std::string> notes{};
+  std::vector<std::string> workarounds{};
+  std::any reference_context{};
+};
+
 /// All that the driver needs of a subject, so that the search is compiled once per property.
 template <class Case>
 struct SubjectFacts {
   std::string name;
   std::optional<Device> device;
   std::size_t worker;
-  std::string (*backend)(Device);
-  Contract<Case> (*contract)(Device);
-  std::vector<std::string> (*operations)(int world);
-  Json (*declared)();
+  std::function<std::string(Device)> backend;
+  std::function<Contract<Case>(Device)> contract;
+  std::function<std::vector<std::string>(int world)> operations;
+  std::function<Json()> declared;
+  std::optional<ForeignRanks<Case>> foreign{};
 };
 
 }  // namespace stridecheck::detail

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <iomanip>
 #include <optional>
+#include <stridecheck/search/case_space.hpp>
 #include <stridecheck/search/finding.hpp>
 #include <stridecheck/search/result.hpp>
 #include <stridecheck/support/files.hpp>
@@ -28,15 +29,15 @@ struct StoredCase {
   bool flaky = false;
   Json content;
 
-  template <class Case>
-  [[nodiscard]] Case read() const {
-    return naming_file(origin, [&] { return content.get<Case>(); });
+  template <CaseSpace P>
+  [[nodiscard]] typename P::Case read(const Json& declared) const {
+    return naming_file(origin, [&] { return Space<P>::bound(content.get<typename P::Case>(), declared); });
   }
 };
 
 inline StoredCase read_stored_case(const Field& field, std::string origin) {
-  field.allow_only(
-      {"format", "suite", "subject", "backend", "device", "world", "verdict", "trigger", "flaky", "note", "case"});
+  field.allow_only({"format", "suite", "subject", "backend", "device", "world", "verdict", "trigger", "flaky", "note",
+                    "source", "seen", "case"});
   StoredCase stored;
   stored.origin = std::move(origin);
   stored.suite = field.at("suite").text();

@@ -28,9 +28,11 @@ template <class Case>
 struct Feature {
   std::string name;
   std::function<void(Case&)> repair;
+  /// For one choice among equals: the edits that make the other choices. It is in a trigger if any of them cures.
+  std::vector<std::function<void(Case&)>> other_repairs{};
 };
 
-/// The part of a property that the search needs. docs/properties.md lists the optional members.
+/// The part of a property that the search needs. docs/library.md lists the optional members.
 template <class P>
 concept CaseSpace = requires(const typename P::Case& drawn, const DrawRequest& request, Json& json) {
   { P::name } -> std::convertible_to<std::string_view>;
@@ -44,10 +46,32 @@ namespace detail {
 /// Feature names, sorted.
 using Trigger = std::vector<std::string>;
 
+template <class Case>
+std::vector<std::function<void(Case&)>> repairs_of(const Feature<Case>& feature) {
+  auto repairs = feature.other_repairs;
+  repairs.insert(repairs.begin(), feature.repair);
+  return repairs;
+}
+
 /// A property's optional members, with their defaults.
 template <CaseSpace P>
 struct Space {
   using Case = typename P::Case;
+
+  /// Makes a case from a file one that the subject can run, or says why it is not.
+  static Case bound(Case drawn, [[maybe_unused]] const Json& declared) {
+    if constexpr (requires { P::bind(drawn, declared); }) P::bind(drawn, declared);
+    return drawn;
+  }
+
+  /// An operation that other suites have too. What one of them finds in it holds for all.
+  static bool is_shared([[maybe_unused]] std::string_view operation) {
+    if constexpr (requires { P::shared_operation; }) {
+      return operation == P::shared_operation;
+    } else {
+      return false;
+    }
+  }
 
   static std::string operation(const Case& drawn) {
     if constexpr (requires { P::operation(drawn); }) {

@@ -29,8 +29,9 @@ class Investigator {
  public:
   using Case = typename P::Case;
 
-  Investigator(const Trials<Case>& trials, const FoundSet<P>& found, const Contract<Case>& contract, int world)
-      : trials_(trials), found_(found), contract_(contract), world_(world) {}
+  Investigator(const Trials<Case>& trials, const FoundSet<P>& found, const Contract<Case>& contract, int world,
+               bool leaks_state)
+      : trials_(trials), found_(found), contract_(contract), world_(world), leaks_state_(leaks_state) {}
 
   /// The finding that accounts for the failure. If there is none, `failure` becomes the case to shrink: the
   /// repaired one, when that fails too.
@@ -61,7 +62,8 @@ class Investigator {
   void shrink(const Failure<Case>& original, double until, Finding& finding) const {
     constexpr double most_seconds = 60;
     until = std::min(until, now() + most_seconds);
-    if (shrink_with(trials_, original, until, finding)) return;
+    const Recurrence seen = shrink_with(trials_, original, until, finding);
+    if (leaks_state_ ? seen.in_fresh_ranks : seen.recurrences > 0) return;
     // It does not recur by itself, so what the first failure left in the ranks may have misled the shrinking.
     const Trials<Case> fresh = trials_.in_fresh_ranks();
     const Verdict verdict = original.outcome.verdict;
@@ -70,8 +72,9 @@ class Investigator {
   }
 
  private:
-  /// False if the shrunk case never failed again.
-  bool shrink_with(const Trials<Case>& trials, const Failure<Case>& original, double until, Finding& finding) const {
+  /// Returns how often the shrunk case failed again.
+  Recurrence shrink_with(const Trials<Case>& trials, const Failure<Case>& original, double until,
+                         Finding& finding) const {
     const Verdict verdict = original.outcome.verdict;
     Failure<Case> failure = original;
     int attempts = 1;
@@ -98,13 +101,14 @@ class Investigator {
     const bool has_time = attempts == 1 || now() < until;
     if (seen.recurrences > 0 && has_time)
       finding.trigger = Shrinker<P>(trials, found_, contract_, attempts).trigger(failure);
-    return seen.recurrences > 0;
+    return seen;
   }
 
   const Trials<Case>& trials_;
   const FoundSet<P>& found_;
   const Contract<Case>& contract_;
   int world_;
+  bool leaks_state_;
 };
 
 }  // namespace stridecheck::detail

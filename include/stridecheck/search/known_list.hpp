@@ -33,9 +33,10 @@ inline KnownList read_known_list(const std::filesystem::path& path) {
   return parse_known_list(read_file(path), path.string());
 }
 
-inline bool applies_to(const StoredCase& entry, const Target& target) {
-  return same_name(entry.suite, target.suite) && same_name(entry.subject, target.subject) &&
-         same_name(entry.backend, target.backend) && entry.device == target.device;
+/// In any suite.
+inline bool is_about(const StoredCase& entry, const Target& target) {
+  return same_name(entry.subject, target.subject) && same_name(entry.backend, target.backend) &&
+         entry.device == target.device;
 }
 
 /// Adds the runs' findings to the list in `path`, or starts one. Returns how many it did not already hold.

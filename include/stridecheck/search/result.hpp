@@ -22,10 +22,21 @@ struct Target {
   bool operator==(const Target&) const = default;
 };
 
+/// What came of one case file.
+struct Replay {
+  std::string case_file{};
+  Verdict verdict = Verdict::match;
+  std::string summary{};
+  double seconds = 0;
+};
+
 /// What came of one suite on one subject.
 struct Result {
   Target target{};
-  std::string placement{};  ///< Where the ranks ran, in words.
+  std::string placement{};                        ///< Where the ranks ran, in words.
+  std::map<std::string, std::string> versions{};  ///< Of the packages of a subject in Python.
+  std::vector<std::string> notes{};               ///< Versions, and warnings about the input.
+  std::vector<std::string> workarounds{};         ///< What was changed to make the subject run.
   int world = 0;
   std::uint64_t seed = 0;
   double seconds = 0;
@@ -37,6 +48,9 @@ struct Result {
   std::int64_t updating_matches = 0;  ///< Training cases in which some weight changed.
   std::int64_t exact_updating_matches = 0;
   std::int64_t steered = 0;
+  std::int64_t unconfirmed = 0;  ///< Failures that ranks which had run nothing else did not show.
+  std::int64_t repeats = 0;      ///< Cases that showed a finding of an earlier suite.
+  std::vector<Replay> replays{};
   std::vector<Finding> findings{};
   std::vector<Finding> fixed{};                      ///< Known findings whose witness now passes.
   std::map<std::string, std::int64_t> coverage{};    ///< Compared cases by "topic/name".

@@ -20,6 +20,16 @@ namespace stridecheck::detail {
 struct Budget {
   std::int64_t cases = std::numeric_limits<std::int64_t>::max();
   double until = never;
+  double overtime = 0;  ///< Seconds that the last shrink may borrow from what runs next.
+};
+
+/// What the search must know of a subject beside its contract.
+template <class Case>
+struct Quirks {
+  Json declared{};
+  bool leaks_state = false;  ///< A failure counts only once ranks that have run nothing else show it.
+  /// Throws if the fault in a failing case is stridecheck's own.
+  std::function<void(const Case&)> vouch = [](const Case& /*drawn*/) {};
 };
 
 /// Draws cases, runs them, and records in a `Result` what came of them.
@@ -31,13 +41,14 @@ class Search {
   /// `on_progress` is called after each case.
   Search(
       Executor<Case> execute, Contract<Case> contract, bool strict, Result& result,
-      std::function<void()> on_progress = [] {})
+      std::function<void()> on_progress = [] {}, Quirks<Case> quirks = {})
       : trials_(std::move(execute), strict),
         contract_(std::move(contract)),
         result_(result),
         found_(result.findings, contract_),
-        investigator_(trials_, found_, contract_, result.world),
-        on_progress_(std::move(on_progress)) {}
+        investigator_(trials_, found_, contract_, result.world, quirks.leaks_state),
+        on_progress_(std::move(on_progress)),
+        quirks_(std::move(quirks)) {}
 
   Search(const Search&) = delete;
   Search& operator=(const Search&) = delete;
@@ -45,10 +56,17 @@ class Search {
 
   /// An entry counts as known only while its witness still fails as the entry says.
   void recall(const StoredCase& entry) {
-    Failure<Case> witness{entry.read<Case>(), {}};
     const Verdict verdict = entry.verdict.value();
     if (!trials_.fails({verdict})) return;
-    witness.outcome = trials_.first_failure(witness.drawn, attempts_for(entry), Trials<Case>::patience_for(verdict));
+    Failure<Case> witness{entry.content.get<Case>(), {}};
+    try {
+      witness.drawn = entry.read<P>(quirks_.declared);
+    } catch (const BeyondSubject&) {
+      result_.fixed.push_back({Space<P>::operation(witness.drawn), {verdict}, entry.trigger});
+      return;
+    }
+    witness.outcome =
+        confirming_trials().first_failure(witness.drawn, attempts_for(entry), Trials<Case>::patience_for(verdict));
     next_ranks_ = Ranks::fresh;
     Finding finding = make_finding<P>(witness, result_.world);
     finding.trigger = entry.trigger;
@@ -68,10 +86,13 @@ class Search {
   }
 
   void explore(const Drawer<P>& drawer, Budget budget) {
-    for (Failure<Case>& witness : std::exchange(changed_witnesses_, {})) investigate(witness, 0, budget.until);
+    const double until = budget.until + budget.overtime;
+    for (Failure<Case>& witness : std::exchange(changed_witnesses_, {})) investigate(witness, 0, until);
     // Drawing stops early enough for a last failure to be shrunk in time, but not before each operation has had a turn.
     const double most_reserve = std::max(0.0, budget.until - now()) / 4;
-    const auto has_time = [&] { return now() + std::min(most_reserve, 2 * longest_shrink_) < budget.until; };
+    const auto has_time = [&] {
+      return now() < std::min(budget.until, until - std::min(most_reserve, 2 * longest_shrink_));
+    };
     for (std::int64_t index = 0; index < budget.cases && (index < drawer.operation_count() || has_time()); ++index) {
       if (InterruptGuard::interrupted()) throw Interrupted{};
       auto [drawn, may_steer, salt] = drawer.draw(static_cast<std::uint64_t>(index));
@@ -79,17 +100,25 @@ class Search {
         drawn = found_.steer(std::move(drawn), salt);
         ++result_.steered;
       }
-      try_drawn(std::move(drawn), salt, budget.until);
+      try_drawn(std::move(drawn), salt, until);
       on_progress_();
     }
   }
 
   /// Runs a stored case as it is, with no shrinking.
   void replay(const StoredCase& stored) {
-    Failure<Case> run{stored.read<Case>(), {}};
-    run.outcome = trials_.first_failure(run.drawn, attempts_for(stored), Patience::patient);
+    const double start = now();
+    Failure<Case> run{stored.read<P>(quirks_.declared), {}};
+    const bool starts_fresh = quirks_.leaks_state && std::exchange(next_ranks_, Ranks::reused) == Ranks::fresh;
+    run.outcome = (starts_fresh ? confirming_trials() : trials_)
+                      .first_failure(run.drawn, attempts_for(stored), Patience::patient);
+    if (quirks_.leaks_state && !starts_fresh && trials_.fails(run.outcome))
+      run.outcome = confirming_trials().first_failure(run.drawn, attempts_for(stored), Patience::patient);
     tally(run);
+    result_.replays.push_back({stored.origin, run.outcome.verdict, run.outcome.summary, now() - start});
     if (trials_.fails(run.outcome)) {
+      quirks_.vouch(run.drawn);
+      next_ranks_ = Ranks::fresh;
       Finding finding = make_finding<P>(run, result_.world);
       if (stored.verdict == run.outcome.verdict) finding.trigger = stored.trigger;
       if (stored.flaky) note_recurrence(finding, run);
@@ -102,6 +131,10 @@ class Search {
 
  private:
   static int attempts_for(const StoredCase& stored) { return Recurrence{stored.flaky ? 1 : 0, 0}.attempts(); }
+
+  [[nodiscard]] Trials<Case> confirming_trials() const {
+    return quirks_.leaks_state ? trials_.in_fresh_ranks() : trials_;
+  }
 
   void note_recurrence(Finding& finding, const Failure<Case>& failure) const {
     const Recurrence seen = trials_.measure(failure.drawn, failure.outcome.verdict);
@@ -129,8 +162,20 @@ class Search {
       }
       run.outcome = trials_.run(run.drawn);
     }
+    if (!quirks_.leaks_state || !trials_.fails(run.outcome)) {
+      tally(run);
+      if (trials_.fails(run.outcome)) investigate(run, salt, until);
+      return;
+    }
+    constexpr int attempts = 3;
+    const Patience patience = Trials<Case>::patience_for(run.outcome.verdict);
+    run.outcome = confirming_trials().first_failure(run.drawn, attempts, patience);
     tally(run);
-    if (trials_.fails(run.outcome)) investigate(run, salt, until);
+    if (trials_.fails(run.outcome)) {
+      investigate(run, salt, until);
+    } else {
+      ++result_.unconfirmed;
+    }
   }
 
   void tally(const Failure<Case>& run) {
@@ -167,7 +212,24 @@ class Search {
     if (Finding* same = found_.find(failure.drawn, finding.outcome.verdict, finding.trigger)) {
       ++same->occurrences;
     } else {
+      const Case shrunk = Space<P>::bound(finding.witness.get<Case>(), quirks_.declared);
+      const Trigger trigger = finding.trigger;
+      quirks_.vouch(shrunk);
       result_.findings.push_back(std::move(finding));
+      try_other_choices(shrunk, trigger, salt, until);
+    }
+  }
+
+  // Code paths often share a fault. Trying the shrunk case on the others is cheaper than shrinking each afresh.
+  void try_other_choices(const Case& shrunk, const Trigger& trigger, std::uint32_t salt, double until) {
+    for (const auto& feature : Space<P>::features(shrunk)) {
+      if (feature.other_repairs.empty() || !contains(trigger, feature.name)) continue;
+      for (const auto& repair : repairs_of(feature)) {
+        Failure<Case> sibling{Space<P>::repaired(shrunk, {feature.name, repair}), {}};
+        if (now() > until || !found_.held_by(sibling.drawn).empty() || excludes(contract_, sibling.drawn)) continue;
+        sibling.outcome = trials_.run(sibling.drawn, Patience::patient, Ranks::fresh);
+        if (trials_.fails(sibling.outcome)) investigate(sibling, salt, until);
+      }
     }
   }
 
@@ -177,10 +239,11 @@ class Search {
   FoundSet<P> found_;
   Investigator<P> investigator_;
   std::function<void()> on_progress_;
+  Quirks<Case> quirks_;
   std::vector<Failure<Case>> changed_witnesses_;  // Known entries that now fail in another way.
   double longest_shrink_ = 0.5;
-  Ranks next_ranks_ =
-      Ranks::reused;  // After a mismatch a message may be left over, and the next case would get the blame.
+  // After a mismatch a message may be left over, and the next case would get the blame.
+  Ranks next_ranks_ = Ranks::fresh;
 };
 
 }  // namespace stridecheck::detail

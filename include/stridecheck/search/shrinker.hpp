@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <set>
+#include <span>
 #include <stridecheck/search/case_space.hpp>
 #include <stridecheck/search/contract.hpp>
 #include <stridecheck/search/found_set.hpp>
@@ -33,6 +34,7 @@ class Shrinker {
   /// False if the budget ran out before every candidate had been tried.
   bool shrink(Failure<Case>& failure, double until) const {
     constexpr std::size_t most_candidates = 2000;
+    repair_in_bulk(failure, Space<P>::feature_names(failure.drawn), until);
     std::set<std::string> tried{compact_text(failure.drawn)};
     auto candidates = candidates_for(failure.drawn);
     // After a success the walk goes on from the same place, since what failed to help rarely starts to.
@@ -77,10 +79,13 @@ class Shrinker {
     std::vector<Cure> cures;
     std::vector<Cure> changes;
     for (const auto& feature : Space<P>::features(drawn)) {
-      const Case repaired = Space<P>::repaired(drawn, feature);
-      const Outcome outcome = trials_.first_failure(repaired, attempts_, Trials<Case>::patience_for(verdict));
-      if (outcome.verdict == verdict || !(trials_.fails(outcome) || is_cure(outcome))) continue;
-      (trials_.fails(outcome) ? changes : cures).push_back({feature.name, Space<P>::feature_names(repaired)});
+      for (const auto& repair : repairs_of(feature)) {
+        const Case repaired = Space<P>::repaired(drawn, {feature.name, repair});
+        const Outcome outcome = trials_.first_failure(repaired, attempts_, Trials<Case>::patience_for(verdict));
+        if (outcome.verdict == verdict || !(trials_.fails(outcome) || is_cure(outcome))) continue;
+        (trials_.fails(outcome) ? changes : cures).push_back({feature.name, Space<P>::feature_names(repaired)});
+        if (is_cure(outcome)) break;
+      }
     }
     // Where every repair uncovers another fault, what takes this verdict away is all there is to go by.
     return cures.empty() ? changes : cures;
@@ -91,20 +96,39 @@ class Shrinker {
     Trigger trigger;
     for (const Cure& cure : cures) {
       const auto is_narrower = [&](const Cure& other) { return cure.removes(other) && !other.removes(cure); };
-      if (std::ranges::none_of(cures, is_narrower)) trigger.push_back(cure.feature);
+      if (std::ranges::none_of(cures, is_narrower) && !contains(trigger, cure.feature)) trigger.push_back(cure.feature);
     }
     std::ranges::sort(trigger);
     return trigger;
   }
 
+  // Most features do not matter, and a run that fails costs fresh ranks. So many go at once, or else each half.
+  void repair_in_bulk(Failure<Case>& failure, std::span<const std::string> names, double until) const {
+    constexpr std::size_t fewest = 4;
+    if (names.size() < fewest || now() > until) return;
+    Case candidate = failure.drawn;
+    for (const std::string& name : names) {
+      const auto features = Space<P>::features(candidate);
+      const auto feature = std::ranges::find(features, name, &Feature<Case>::name);
+      if (feature == features.end()) continue;
+      Case repaired = Space<P>::repaired(candidate, *feature);
+      if (is_plainer(repaired, candidate)) candidate = std::move(repaired);
+    }
+    if (!is_plainer(candidate, failure.drawn) || try_candidate(candidate, failure)) return;
+    repair_in_bulk(failure, names.first(names.size() / 2), until);
+    repair_in_bulk(failure, names.subspan(names.size() / 2), until);
+  }
+
+  static bool is_plainer(const Case& repaired, const Case& drawn) {
+    return Space<P>::features(repaired).size() < Space<P>::features(drawn).size() &&
+           Space<P>::elements(repaired) <= Space<P>::elements(drawn);
+  }
+
   static std::vector<Case> candidates_for(const Case& drawn) {
     std::vector<Case> candidates;
-    const auto features = Space<P>::features(drawn);
-    for (const auto& feature : features) {
+    for (const auto& feature : Space<P>::features(drawn)) {
       Case repaired = Space<P>::repaired(drawn, feature);
-      const bool is_plainer = Space<P>::features(repaired).size() < features.size();
-      if (is_plainer && Space<P>::elements(repaired) <= Space<P>::elements(drawn))
-        candidates.push_back(std::move(repaired));
+      if (is_plainer(repaired, drawn)) candidates.push_back(std::move(repaired));
     }
     for (Case& smaller : Space<P>::shrink(drawn)) candidates.push_back(std::move(smaller));
     return candidates;

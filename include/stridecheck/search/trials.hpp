@@ -23,6 +23,7 @@ using Executor = std::function<Outcome(const Case&, Patience, Ranks)>;
 struct Recurrence {
   int reruns = 0;
   int recurrences = 0;
+  bool in_fresh_ranks = false;
 
   /// How many runs it takes to miss this failure only once in a thousand times.
   [[nodiscard]] int attempts() const {
@@ -71,6 +72,7 @@ class Trials {
     while (seen.reruns < (seen.recurrences == seen.reruns || now() > until ? reruns_if_steady : most)) {
       const Ranks ranks = seen.reruns++ == 0 ? Ranks::fresh : Ranks::reused;
       if (run(drawn, patience_for(verdict), ranks).verdict == verdict) ++seen.recurrences;
+      if (ranks == Ranks::fresh) seen.in_fresh_ranks = seen.recurrences > 0;
     }
     return seen;
   }

@@ -16,4 +16,13 @@ class InvalidInput : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+namespace detail {
+
+/// A stored case asks for something that this subject, or this release of it, does not have.
+class BeyondSubject : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace detail
 }  // namespace stridecheck

@@ -61,6 +61,8 @@ template <class Read>
 auto naming_file(const std::string& file, Read read) {
   try {
     return read();
+  } catch (const BeyondSubject& error) {
+    throw BeyondSubject(file + ": " + error.what());
   } catch (const Error& error) {
     throw Error(file + ": " + error.what());
   } catch (const Json::exception& error) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <stridecheck/layout/layout_json.hpp>
@@ -66,6 +67,7 @@ struct Layer {
   bool twice = false;            ///< Called twice in each forward pass.
   bool chained = false;          ///< Its input is the previous layer's output, rather than data.
   std::optional<std::int64_t> padding_idx{};
+  bool sparse = false;  ///< A token embedding whose gradient is a sparse tensor.
 
   bool operator==(const Layer&) const = default;
 
@@ -77,6 +79,7 @@ struct Layer {
     visit("twice", self.twice);
     visit("chained", self.chained);
     visit("padding_idx", self.padding_idx);
+    visit("sparse", self.sparse);
   }
 };
 
@@ -124,6 +127,19 @@ struct Resume {
   }
 };
 
+struct EngineSpec;
+
+namespace detail {
+
+/// The engine that a case is meant for. It is no part of the case's file or of its identity.
+struct SubjectOfCase {
+  std::shared_ptr<const EngineSpec> spec{};
+
+  bool operator==(const SubjectOfCase& /*other*/) const { return true; }
+};
+
+}  // namespace detail
+
 /// A model, how to train it, and what happens at each step.
 struct TrainingCase {
   int world = 2;
@@ -143,10 +159,9 @@ struct TrainingCase {
   double momentum = 0;
   double weight_decay = 0;
   double epsilon = 1e-8;
-  double clip = 0;                       ///< The largest gradient norm, or 0 for none.
-  bool master_weights = true;            ///< The optimizer updates float32 copies of 16-bit parameters.
-  bool unused_gradient_is_zero = false;  ///< Rather than absent, so that momentum and decay still act.
-  int accumulation = 1;                  ///< Each micro-batch's loss is divided by this.
+  double clip = 0;             ///< The largest gradient norm, or 0 for none.
+  bool master_weights = true;  ///< The optimizer updates float32 copies of 16-bit parameters.
+  int accumulation = 1;        ///< Each micro-batch's loss is divided by this.
   std::optional<Dtype> accumulation_dtype{};
   std::optional<Dtype> communication_dtype{};
   std::optional<LossScaling> scaling{};
@@ -156,6 +171,8 @@ struct TrainingCase {
   std::optional<Resume> resume{};
   bool wrong_input_dtype = false;
   std::optional<std::int64_t> stray_id{};  ///< Replaces the last rank's first token id.
+
+  detail::SubjectOfCase subject{};
 
   bool operator==(const TrainingCase&) const = default;
 
@@ -177,7 +194,6 @@ struct TrainingCase {
     visit("epsilon", self.epsilon, {1e-12, 16});
     visit("clip", self.clip);
     visit("master_weights", self.master_weights);
-    visit("unused_gradient_is_zero", self.unused_gradient_is_zero);
     visit("accumulation", self.accumulation, {1, 8});
     visit("accumulation_dtype", self.accumulation_dtype);
     visit("communication_dtype", self.communication_dtype);

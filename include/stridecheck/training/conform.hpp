@@ -99,6 +99,17 @@ inline void conform_schedule(TrainingCase& plan) {
   }
 }
 
+/// Only plain SGD takes a sparse gradient as it is, and adding a dense one to it makes it dense.
+inline void conform_sparse(TrainingCase& plan) {
+  const bool is_plain = plan.optimizer == Optimizer::sgd && plan.weight_decay == 0 && plan.clip == 0 && !plan.scaling &&
+                        std::ranges::none_of(plan.steps, [](const Step& step) { return step.spike.has_value(); });
+  for (int index = 0; Layer& layer : plan.layers) {
+    const bool is_tied = std::ranges::count(plan.layers, index++, &Layer::tied_to) > 0 || layer.tied_to;
+    if (!is_plain || is_tied || layer.kind != LayerKind::token_embedding || dtype_in(plan, layer) != Dtype::float32)
+      layer.sparse = false;
+  }
+}
+
 }  // namespace detail
 
 /// After an edit: drops what no longer has a meaning, and fits the layouts to their shapes.
@@ -107,6 +118,7 @@ inline void conform(TrainingCase& plan) {
   for (std::size_t index = 0; index < plan.layers.size(); ++index) detail::conform_layer(plan, index);
   detail::conform_recipe(plan);
   detail::conform_schedule(plan);
+  detail::conform_sparse(plan);
 }
 
 inline std::vector<Layout*> layouts_of(TrainingCase& plan) {

@@ -28,7 +28,10 @@ inline std::vector<std::string> describe_training(const TrainingCase& plan) {
   std::vector<std::string> lines{
       cat(counted(plan.steps.size(), "step"), " of ", name_in_list(plan.optimizer), " on ", counted(plan.world, "rank"),
           " in ", name(plan.dtype),
-          after_comma(settings_text(plan, {"world", "seed", "layers", "dtype", "optimizer", "steps"})))};
+          after_comma(settings_text(plan, {"world", "seed", "layers", "dtype", "optimizer", "steps", "resume"})))};
+  if (plan.resume)
+    lines[0] += cat(", resumed after step ", plan.resume->after_steps,
+                    after_comma(settings_text(*plan.resume, {"after_steps"})));
   const auto places = places_of(plan);
   for (std::size_t index = 0; index < places.size(); ++index) {
     const Place& place = places[index];
@@ -40,7 +43,18 @@ inline std::vector<std::string> describe_training(const TrainingCase& plan) {
     lines.push_back(cat(place.name, "  ", own, after_comma(of_layer)));
   }
   for (std::size_t step = 0; step < plan.steps.size(); ++step) {
-    if (plan.steps[step] != Step{}) lines.push_back(cat("step ", step + 1, ": ", settings_text(plan.steps[step])));
+    for (const Unused& unused : plan.steps[step].unused) {
+      lines.push_back(cat("step ", step + 1, ": layer ", unused.layer, " is unused",
+                          unused.rank ? cat(" on rank ", *unused.rank) : "",
+                          unused.micro_batch ? cat(" in micro-batch ", *unused.micro_batch) : ""));
+    }
+    if (const auto window = plan.steps[step].micro_batches)
+      lines.push_back(cat("step ", step + 1, ": a window of ", *window));
+    if (const auto& spike = plan.steps[step].spike) {
+      lines.push_back(cat("step ", step + 1, ": ", name_in_list(spike->kind), " in the gradient of layer ",
+                          spike->tensor, " on rank ", spike->rank,
+                          after_comma(settings_text(*spike, {"kind", "tensor", "rank"}))));
+    }
   }
   return lines;
 }

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <stridecheck/tensor/observation.hpp>
 #include <stridecheck/tensor/rank.hpp>
@@ -84,7 +85,8 @@ std::string run_engine(Rank& everyone, const TrainingCase& plan, int begin, int 
 }
 
 template <Engine E>
-Observation run_training(Rank& rank, const TrainingCase& plan) {
+Observation run_training(Rank& rank, TrainingCase plan) {
+  plan.subject.spec = std::make_shared<const EngineSpec>(E::spec());
   if (plan.resume && !ResumableEngine<E>) throw Error("this case resumes, and the engine has no save() and load()");
   const AutogradScope scope;
   const int steps = static_cast<int>(plan.steps.size());

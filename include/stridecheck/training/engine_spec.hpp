@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stridecheck/search/condition.hpp>
 #include <stridecheck/training/case.hpp>
 #include <stridecheck/training/record.hpp>
 #include <string>
@@ -12,11 +13,15 @@ struct EngineOption {
   std::string name{};          ///< One that ends in `_size` is drawn at and around the parameters' element counts.
   std::vector<Json> values{};  ///< The values other than the plain one, which a case holds by leaving the option out.
   std::string suite{};         ///< The suite that draws it most.
+  Condition needs{};           ///< It is drawn only where this holds, having no effect elsewhere.
+  bool is_path = false;  ///< Each value is another code path, and a feature. `values` then begins with the plain one.
 
   static void members(auto& self, auto& visit) {
     visit("name", self.name);
     visit("values", self.values);
     visit("suite", self.suite);
+    visit("needs", self.needs);
+    visit("is_path", self.is_path);
   }
 };
 
@@ -33,7 +38,12 @@ struct EngineSpec {
   bool clips = false;
   bool scales_loss = false;
   bool resumes_at_another_world = false;
-  bool unused_gradient_is_zero = false;
+  bool unused_gradient_is_zero = false;  ///< Rather than absent, so that momentum and decay still act.
+  bool scale_grows_late = false;         ///< From the start and after an overflow, growth takes one more good step.
+  bool spreads_buffers = true;           ///< If not, the buffers start alike on every rank.
+  bool sparse_gradients = false;
+  std::vector<Condition> lacks{};  ///< Combinations that it has no setting for. The first term is what gives way.
+  Json pinned{};  ///< Members of the case that are not drawn. In "engine", only an option that is "auto" is.
 
   static void members(auto& self, auto& visit) {
     visit("options", self.options);
@@ -48,7 +58,20 @@ struct EngineSpec {
     visit("scales_loss", self.scales_loss);
     visit("resumes_at_another_world", self.resumes_at_another_world);
     visit("unused_gradient_is_zero", self.unused_gradient_is_zero);
+    visit("scale_grows_late", self.scale_grows_late);
+    visit("spreads_buffers", self.spreads_buffers);
+    visit("sparse_gradients", self.sparse_gradients);
+    visit("lacks", self.lacks);
+    visit("pinned", self.pinned);
   }
 };
 
+namespace detail {
+
+inline const EngineSpec& spec_of(const TrainingCase& plan) {
+  static const EngineSpec plainest;
+  return plan.subject.spec ? *plan.subject.spec : plainest;
+}
+
+}  // namespace detail
 }  // namespace stridecheck

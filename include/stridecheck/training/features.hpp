@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <stridecheck/search/edit_list.hpp>
 #include <stridecheck/training/conform.hpp>
+#include <stridecheck/training/engine_spec.hpp>
+#include <stridecheck/training/exactness.hpp>
 #include <string>
 #include <vector>
 
@@ -58,6 +60,7 @@ inline void add_layer_features(TrainingFeatures& features, const TrainingCase& p
       "tied", [](const Layer& layer) { return layer.tied_to.has_value(); },
       [](Layer& layer) { layer.tied_to.reset(); });
   add("used_twice", [](const Layer& layer) { return layer.twice; }, [](Layer& layer) { layer.twice = false; });
+  add("sparse", [](const Layer& layer) { return layer.sparse; }, [](Layer& layer) { layer.sparse = false; });
   add("chained", [](const Layer& layer) { return layer.chained; }, [](Layer& layer) { layer.chained = false; });
   add(
       "padding_idx", [](const Layer& layer) { return layer.padding_idx.has_value(); },
@@ -74,10 +77,15 @@ inline void add_layer_features(TrainingFeatures& features, const TrainingCase& p
 
 inline void add_recipe_features(TrainingFeatures& features, const TrainingCase& plan) {
   using Case = TrainingCase;
-  features.add(plan.dtype != Dtype::float32, name(plan.dtype), [](Case& c) { c.dtype = Dtype::float32; });
-  features.add(plan.ranks_start_apart, "ranks_start_apart", [](Case& c) { c.ranks_start_apart = false; });
+  // Families and their members, so that a fault of the whole family is one finding.
+  features.add(plan.dtype != Dtype::float32, "half_precision", [](Case& c) { c.dtype = Dtype::float32; });
+  features.add(plan.dtype != Dtype::float32, name(plan.dtype),
+               [](Case& c) { c.dtype = c.dtype == Dtype::float16 ? Dtype::bfloat16 : Dtype::float16; });
+  features.add(plan.optimizer != Optimizer::sgd, "adaptive", [](Case& c) { c.optimizer = Optimizer::sgd; });
   features.add(plan.optimizer != Optimizer::sgd, name_in_list(plan.optimizer),
-               [](Case& c) { c.optimizer = Optimizer::sgd; });
+               [](Case& c) { c.optimizer = c.optimizer == Optimizer::adam ? Optimizer::adamw : Optimizer::adam; });
+  features.add(plan.ranks_start_apart, "ranks_start_apart", [](Case& c) { c.ranks_start_apart = false; });
+
   features.add(plan.groups > 1, "groups", [](Case& c) { c.groups = 1; });
   features.add(plan.momentum > 0, "momentum", [](Case& c) { c.momentum = 0; });
   features.add(plan.weight_decay > 0, "weight_decay", [](Case& c) { c.weight_decay = 0; });
@@ -89,11 +97,43 @@ inline void add_recipe_features(TrainingFeatures& features, const TrainingCase& 
                [](Case& c) { c.communication_dtype.reset(); });
   features.add(plan.scaling.has_value(), "loss_scaling", [](Case& c) { c.scaling.reset(); });
   if (plan.scaling) add_scaling_features(features, *plan.scaling);
-  for (const auto& [option, value] : plan.engine) {
-    const bool names_value = !value.is_boolean() && !option.ends_with("_size");
-    const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
-    features.add(true, names_value ? cat(option, '=', text) : option, [key = option](Case& c) { c.engine.erase(key); });
+  features.add(plan.scaling && !(is_power_of_two(plan.scaling->initial) && is_power_of_two(plan.scaling->minimum)),
+               "odd_scale", [](Case& c) {
+                 for (double* scale : {&c.scaling->initial, &c.scaling->minimum})
+                   *scale = std::exp2(std::floor(std::log2(*scale)));
+               });
+}
+
+inline std::string option_feature(const std::string& option, const Json& value) {
+  return option + "=" + (value.is_string() ? value.get<std::string>() : value.dump());
+}
+
+/// Its repairs choose each other path in turn.
+inline Feature<TrainingCase> path_feature(const TrainingCase& plan, const EngineOption& option) {
+  const Json chosen = plan.option(option.name, option.values.at(0));
+  const auto at = static_cast<std::size_t>(std::ranges::find(option.values, chosen) - option.values.begin());
+  Feature<TrainingCase> feature{option_feature(option.name, chosen), {}};
+  for (std::size_t step = 1; step < std::max<std::size_t>(option.values.size(), 2); ++step) {
+    const std::size_t next = (at + step) % option.values.size();
+    (step == 1 ? feature.repair : feature.other_repairs.emplace_back()) =
+        [key = option.name, value = Json(option.values[next]), next](TrainingCase& c) {
+          c.engine[key] = value;
+          if (next == 0) c.engine.erase(key);
+        };
   }
+  return feature;
+}
+
+inline void add_option_features(TrainingFeatures& features, const TrainingCase& plan) {
+  auto others = plan.engine;
+  for (const EngineOption& option : spec_of(plan).options) {
+    if (!option.is_path) continue;
+    features.add(path_feature(plan, option));
+    others.erase(option.name);
+  }
+  for (const auto& [option, value] : others)
+    features.add(true, value == true || value.is_number() ? option : option_feature(option, value),
+                 [key = option](TrainingCase& c) { c.engine.erase(key); });
 }
 
 inline void add_schedule_features(TrainingFeatures& features, const TrainingCase& plan) {
@@ -124,14 +164,19 @@ inline void add_schedule_features(TrainingFeatures& features, const TrainingCase
       "huge_gradient",
       [](const Case& /*c*/, const Step& step) { return step.spike && step.spike->kind == SpikeKind::huge; },
       reset_spike);
-  const auto add_unused = [&](std::string_view name, auto is_so) {
+  add(
+      "unused", [](const Case& /*c*/, const Step& step) { return !step.unused.empty(); },
+      [](Case& /*c*/, Step& step) { step.unused.clear(); });
+  for (const auto part : {&Unused::rank, &Unused::micro_batch}) {
     add(
-        name, [is_so](const Case& /*c*/, const Step& step) { return std::ranges::any_of(step.unused, is_so); },
-        [is_so](Case& /*c*/, Step& step) { std::erase_if(step.unused, is_so); });
-  };
-  add_unused("unused", [](const Unused& /*unused*/) { return true; });
-  add_unused("unused_by_rank", [](const Unused& unused) { return unused.rank.has_value(); });
-  add_unused("unused_by_micro_batch", [](const Unused& unused) { return unused.micro_batch.has_value(); });
+        part == &Unused::rank ? "unused_by_rank" : "unused_by_micro_batch",
+        [part](const Case& /*c*/, const Step& step) {
+          return std::ranges::any_of(step.unused, [&](const Unused& unused) { return (unused.*part).has_value(); });
+        },
+        [part](Case& /*c*/, Step& step) {
+          for (Unused& unused : step.unused) (unused.*part).reset();
+        });
+  }
   features.add(plan.resume.has_value(), "resume", [](Case& c) { c.resume.reset(); });
   features.add(plan.resume && (plan.resume->world_before || plan.resume->world_after), "another_world",
                [](Case& c) { c.resume = {c.resume->after_steps}; });
@@ -140,22 +185,15 @@ inline void add_schedule_features(TrainingFeatures& features, const TrainingCase
   features.add(plan.tokens > plan.positions, "long_sequence", [](Case& c) { c.tokens = c.positions; });
 }
 
-inline std::vector<Feature<TrainingCase>> training_features(const TrainingCase& plan) {
+/// Their repairs do not ask what the engine can do.
+inline std::vector<Feature<TrainingCase>> features_as_they_are(const TrainingCase& plan) {
   TrainingFeatures features;
   add_schedule_features(features, plan);
   add_recipe_features(features, plan);
+  add_option_features(features, plan);
   add_layer_features(features, plan);
   add_layout_features(features, plan);
-  auto list = features.take();
-  // A repair may leave a batch with nothing to train, as when it removes a tie.
-  for (auto& feature : list) {
-    feature.repair = [repair = std::move(feature.repair)](TrainingCase& c) {
-      repair(c);
-      if (every_batch_trains_something(c)) return;
-      for (Step& step : c.steps) step.unused.clear();
-    };
-  }
-  return list;
+  return features.take();
 }
 
 }  // namespace stridecheck::detail

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <stridecheck/layout/dice.hpp>
 #include <stridecheck/training/conform.hpp>
 #include <stridecheck/training/engine_spec.hpp>
 #include <stridecheck/training/exactness.hpp>
+#include <stridecheck/training/fit.hpp>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace stridecheck::detail {
@@ -15,18 +18,24 @@ namespace stridecheck::detail {
 /// Draws one training case. Every suite draws every dimension, and leans toward its own path.
 class TrainingDraw {
  public:
-  TrainingDraw(Dice& dice, const EngineSpec& spec, std::string_view suite, bool can_resume)
-      : dice_(dice), spec_(spec), suite_(suite), can_resume_(can_resume), aims_at_exact_(dice.percent(70)) {}
+  TrainingDraw(Dice& dice, std::shared_ptr<const EngineSpec> spec, std::string_view suite)
+      : dice_(dice),
+        subject_{std::move(spec)},
+        spec_(*subject_.spec),
+        suite_(suite),
+        aims_at_exact_(dice.percent(70)) {}
 
   TrainingCase draw(int world) {
     for (;;) {
-      plan_ = {.world = world, .seed = dice_.word()};
+      plan_ = {.world = world, .seed = dice_.word(), .subject = subject_};
       draw_recipe();
+      if (!spec_.pinned.empty()) pin_recipe();
       draw_model();
       draw_schedule();
-      draw_options();
       draw_mistake();
       conform(plan_);
+      draw_options();
+      fit(plan_);
       // Steps of SGD grow with the gradients, and must stay small where those grow with the weights.
       if (plan_.optimizer == Optimizer::sgd && gradients_depend_on_weights(plan_)) plan_.learning_rate /= 16;
       if (every_batch_trains_something(plan_)) return plan_;
@@ -47,7 +56,6 @@ class TrainingDraw {
     plan_.accumulation_dtype = maybe_one_of(spec_.accumulation_dtypes, dice_.percent(25));
     plan_.communication_dtype = maybe_one_of(spec_.communication_dtypes, dice_.percent(25));
     plan_.master_weights = !(spec_.without_master_weights && dice_.percent(15));
-    plan_.unused_gradient_is_zero = spec_.unused_gradient_is_zero;
     plan_.groups = dice_.pick({1, 1, 1, 2, 3});
     plan_.accumulation = aims_at_exact_ ? dice_.pick({1, 1, 2, 2, 4}) : dice_.between(1, 4);
     plan_.optimizer = aims_at_exact_ ? Optimizer::sgd : dice_.pick(spec_.optimizers);
@@ -65,6 +73,16 @@ class TrainingDraw {
     }
   }
 
+  void pin_recipe() {
+    if (spec_.pinned.contains("scaling")) plan_.scaling = draw_scaling(dice_);
+    Json members = write_value(plan_);
+    members.merge_patch(spec_.pinned);
+    plan_ = read_value<TrainingCase>({members, "the pinned settings"});
+    plan_.subject = subject_;
+    if (plan_.scaling) plan_.scaling->initial = std::max(plan_.scaling->initial, plan_.scaling->minimum);
+    if (plan_.optimizer != Optimizer::sgd) plan_.learning_rate = std::min(plan_.learning_rate, 0.125);
+  }
+
   LayerKind draw_kind() {
     using enum LayerKind;
     if (leaning("embedding", 65, 8))
@@ -79,11 +97,17 @@ class TrainingDraw {
     if (layer.kind == LayerKind::complex_view && plan_.dtype != Dtype::float32 && !spec_.mixed_dtypes)
       layer.kind = LayerKind::probe;
     if (has_free_shape(layer.kind)) layer.parameters = {{Layout::contiguous(draw_parameter_shape(dice_))}};
+    // Real models repeat a layer, and gradients of one size can be taken for each other with no error.
+    if (!plan_.layers.empty() && dice_.percent(25)) {
+      layer.kind = plan_.layers.back().kind;
+      layer.parameters = {{Layout::contiguous(plan_.layers.back().parameters[0].layout.shape)}};
+    }
     if (spec_.mixed_dtypes && dice_.percent(15)) {
       layer.dtype = maybe_one_of(spec_.compute_dtypes, dice_.percent(40))
                         .value_or(dice_.pick({Dtype::float32, Dtype::float64, Dtype::complex64}));
     }
     if (dice_.percent(30)) layer.padding_idx = dice_.between<std::int64_t>(0, plan_.vocabulary - 1);
+    layer.sparse = spec_.sparse_gradients && dice_.percent(40);
     if (!plan_.layers.empty() && leaning("embedding", 35, 15)) tie(layer);
     fill_in_parameters(plan_, layer);
     for (ParameterSpec& spec : layer.parameters) {
@@ -135,7 +159,7 @@ class TrainingDraw {
   }
 
   void draw_schedule() {
-    const bool resumes = can_resume_ && leaning("checkpoint", 100, 10);
+    const bool resumes = !contains(spec_.lacks, Condition{"resume"}) && leaning("checkpoint", 100, 10);
     const bool leaves_out = plan_.layers.size() > 1 && dice_.percent(45);
     const bool sets_windows = dice_.percent(20);
     plan_.steps.resize(dice_.between<std::size_t>(resumes ? 2 : 1, plan_.scaling ? 6 : 4));
@@ -154,14 +178,23 @@ class TrainingDraw {
                                   dice_.pick({size - 1, size, size + 1, size / 2, size + size_of(), std::int64_t{1}}));
   }
 
+  Json draw_option(const EngineOption& option) {
+    if (option.name.ends_with("_size") && option.values.empty()) return draw_size();
+    return option.values.empty() ? Json() : dice_.pick(option.values);
+  }
+
   void draw_options() {
+    const bool is_pinned = spec_.pinned.contains("engine");
+    const auto pins = plan_.engine;
+    plan_.engine.clear();
     for (const EngineOption& option : spec_.options) {
-      if (!leaning(option.suite, 80, 35)) continue;
-      if (option.name.ends_with("_size")) {
-        plan_.engine[option.name] = draw_size();
-      } else if (!option.values.empty()) {
-        plan_.engine[option.name] = dice_.pick(option.values);
+      Json value = pins.contains(option.name) ? pins.at(option.name) : Json();
+      const bool is_drawn = is_pinned ? value == "auto" : option.is_path || leaning(option.suite, 80, 35);
+      if (is_drawn) {
+        const bool applies = option.needs.empty() || holds(option.needs, names_in(features_as_they_are(plan_)));
+        value = applies ? draw_option(option) : Json();
       }
+      if (!value.is_null() && !(option.is_path && value == option.values.front())) plan_.engine[option.name] = value;
     }
   }
 
@@ -175,9 +208,9 @@ class TrainingDraw {
   }
 
   Dice& dice_;
+  SubjectOfCase subject_;
   const EngineSpec& spec_;
   std::string_view suite_;
-  bool can_resume_;
   bool aims_at_exact_;
   TrainingCase plan_;
 };

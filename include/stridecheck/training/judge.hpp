@@ -66,7 +66,7 @@ class TrainingJudge {
     }
     Expected bounded{right};
     if (ulp && compare_elements(got, bounded).wrong.empty()) return true;
-    if (ulp) bounded.bound = (right.abs() * (4 * unit_roundoff(*ulp)) + smallest_subnormal(*ulp)).nan_to_num(0, 0);
+    if (ulp) bounded.bound = TrainingReference::floor_for(right, *ulp);
     if (ulp && !compare_elements(got, bounded).wrong.empty())
       bounded.bound = bounded.bound + reference_.spread(snapshot_, quantity);
     const Comparison comparison = compare_elements(got, bounded);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <stridecheck/tensor/guarded_tensor.hpp>
+#include <stridecheck/training/engine_spec.hpp>
 #include <stridecheck/training/forward.hpp>
 #include <stridecheck/training/structure.hpp>
 #include <string>
@@ -22,20 +23,22 @@ class Model {
 
   /// Models with the same `start` begin with the same values.
   Model(const TrainingCase& plan, int start, at::Device device) : plan_(&plan) {
-    const auto add = [&](const std::string& name, const Layout& layout, Dtype dtype, const Values& values) {
-      const ValueKey key{plan.seed, start, static_cast<int>(storages_.size())};
+    const auto add = [&](const std::string& name, const Layout& layout, Dtype dtype, const Values& values, int stream) {
+      const ValueKey key{plan.seed, stream, static_cast<int>(storages_.size())};
       storages_.push_back({name, GuardedTensor::filled(layout, dtype, values, key, device)});
       return storages_.back().guarded.tensor();
     };
     for (const detail::Place& place : detail::places_of(plan)) {
       const Values weights{Pattern::integers, 1 << detail::weight_fraction_bits, -detail::weight_fraction_bits};
-      parameters.push_back(place.owner < parameters.size() ? parameters[place.owner]
-                                                           : add(place.name, place.spec.layout, place.dtype, weights));
+      parameters.push_back(place.owner < parameters.size()
+                               ? parameters[place.owner]
+                               : add(place.name, place.spec.layout, place.dtype, weights, start));
       parameters.back().requires_grad_(!place.spec.frozen);
       groups.push_back(place.spec.group);
       if (plan.layers[place.layer].kind != LayerKind::buffered_probe) continue;
       buffers.push_back(add("buffer of " + place.name, place.spec.layout, detail::part_dtype(place.dtype),
-                            {Pattern::nonzero, detail::weighting_limit}));
+                            {Pattern::nonzero, detail::weighting_limit},
+                            start == max_world || detail::spec_of(plan).spreads_buffers ? start : 0));
     }
   }
 

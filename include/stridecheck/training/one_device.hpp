@@ -67,7 +67,7 @@ class OneDeviceRun {
       : plan_(plan),
         places_(places_of(plan)),
         shadow_(shadow),
-        scale_(plan.scaling.value_or(LossScaling{})),
+        scale_(plan.scaling.value_or(LossScaling{}), spec_of(plan).scale_grows_late),
         optimizers_(places_.size()) {
     const Model model(plan, 0, device);
     for (const at::Tensor& buffer : model.buffers) buffers_.push_back(shadow ? buffer.to(at::kDouble) : buffer);
@@ -162,7 +162,7 @@ class OneDeviceRun {
       sums.losses[rank] = sums.losses[rank].defined() ? at::cat({sums.losses[rank], seen}) : seen;
       for (std::size_t i = 0; i < places_.size(); ++i) {
         if (!leaves[i].grad().defined()) continue;
-        const at::Tensor term = leaves[i].grad().to(at::kDouble);
+        const at::Tensor term = leaves[i].grad().to_dense().to(at::kDouble);
         add_to(sums.by_rank[rank][i], term);
         add_to(sums.magnitudes[i], term.abs());
       }
@@ -216,7 +216,7 @@ class OneDeviceRun {
       for (const auto& of_rank : sums.by_rank) add_to(gradients[i], of_rank[i]);
       if (gradients[i].defined() && shadow_ && !has_exact_gradients(plan_))
         gradients[i] = nudged(gradients[i], gradient_reach(step, sums, i));
-      if (!gradients[i].defined() && plan_.unused_gradient_is_zero)
+      if (!gradients[i].defined() && spec_of(plan_).unused_gradient_is_zero)
         gradients[i] = at::zeros_like(masters_[i], at::kDouble);
       if (!gradients[i].defined()) continue;
       gradients[i] = gradients[i] / (scale * world_at(plan_, step));

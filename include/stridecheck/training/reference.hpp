@@ -37,6 +37,12 @@ class TrainingReference {
 
   [[nodiscard]] const Trace& trace() const { return trace_; }
 
+  /// A few roundings of `dtype`.
+  static at::Tensor floor_for(const at::Tensor& right, Dtype dtype) {
+    return (right.to(at::kCPU, at::kDouble).abs() * (4 * unit_roundoff(dtype)) + smallest_subnormal(dtype))
+        .nan_to_num(0, 0);
+  }
+
   /// Per element, four times the furthest that any shadow run lies. The shadows run only when first asked for,
   /// which is when a difference is above the floor. They need no GPU kernel's rounding, so they run on the CPU.
   [[nodiscard]] at::Tensor spread(std::size_t snapshot, const Quantity& quantity) const {

@@ -72,14 +72,14 @@ inline double spike_value(SpikeKind kind, bool is_float16) {
 /// The reference's state machine.
 class ScaleMachine {
  public:
-  explicit ScaleMachine(const LossScaling& scaling)
-      : scaling_(scaling), scale_(scaling.initial), hysteresis_(scaling.hysteresis) {}
+  explicit ScaleMachine(const LossScaling& scaling, bool grows_late = false)
+      : scaling_(scaling), scale_(scaling.initial), hysteresis_(scaling.hysteresis), restart_(grows_late ? -1 : 0) {}
 
   [[nodiscard]] double scale() const { return scale_; }
 
   void advance(bool overflowed) {
     if (!scaling_.dynamic) return;
-    good_steps_ = overflowed ? 0 : good_steps_ + 1;
+    good_steps_ = overflowed ? restart_ : good_steps_ + 1;
     if (overflowed && hysteresis_ > 1) {
       --hysteresis_;
     } else if (overflowed) {
@@ -95,7 +95,8 @@ class ScaleMachine {
   LossScaling scaling_;
   double scale_;
   int hysteresis_;
-  int good_steps_ = 0;
+  int restart_;
+  int good_steps_ = restart_;
 };
 
 inline LossScaling draw_scaling(Dice& dice) {

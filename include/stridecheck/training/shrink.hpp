@@ -3,12 +3,15 @@
 #include <cstddef>
 #include <stridecheck/search/edit_list.hpp>
 #include <stridecheck/training/conform.hpp>
-#include <stridecheck/training/features.hpp>
+#include <stridecheck/training/fit.hpp>
 #include <vector>
 
 namespace stridecheck::detail {
 
 using TrainingShrinks = ShrinkList<TrainingCase>;
+
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): only a lack of memory throws
+inline const TrainingCase plainest;
 
 inline void remove_layer(TrainingCase& plan, int removed) {
   const auto renumber = [removed](int& layer) { layer -= layer > removed ? 1 : 0; };
@@ -66,14 +69,22 @@ inline void offer_smaller_models(TrainingShrinks& shrinks, const TrainingCase& p
       }
     });
   }
-  for (const auto size : {&Case::width, &Case::tokens, &Case::vocabulary}) shrinks.offer_lower<std::int64_t>(size, 1);
-  if (plan.positions > plan.tokens) shrinks.offer([](Case& c) { c.positions = c.tokens; });
+  for (const auto size : {&Case::width, &Case::tokens}) shrinks.offer_lower<std::int64_t>(size, 1);
+  shrinks.offer_lower(&Case::vocabulary, plainest.vocabulary);
+  const bool has_positions = std::ranges::count(plan.layers, LayerKind::position_embedding, &Layer::kind) > 0;
+  shrinks.offer([&](Case& c) { c.positions = has_positions ? std::min(c.positions, c.tokens) : plainest.positions; });
   offer_simpler_layouts(shrinks, plan);
 }
 
 inline std::vector<TrainingCase> smaller_trainings(const TrainingCase& plan) {
   using Case = TrainingCase;
   TrainingShrinks shrinks(plan);
+  // First, so that sizes which no layer uses do not each cost a run.
+  shrinks.offer([](Case& c) {
+    c.width = c.tokens = 1;
+    c.vocabulary = plainest.vocabulary;
+    c.positions = std::min(c.positions, plainest.positions);
+  });
   offer_shorter_schedules(shrinks, plan);
   offer_smaller_models(shrinks, plan);
   if (plan.scaling) offer_plainer_scaling(shrinks, *plan.scaling);
@@ -84,7 +95,9 @@ inline std::vector<TrainingCase> smaller_trainings(const TrainingCase& plan) {
   if (plan.weight_decay > 0) shrinks.offer([](Case& c) { c.weight_decay = 0.5; });
   shrinks.offer([](Case& c) { c.seed = 0; });
   auto candidates = shrinks.take();
-  std::erase_if(candidates, [](const Case& candidate) { return !every_batch_trains_something(candidate); });
+  std::ranges::for_each(candidates, fit);
+  std::erase_if(candidates,
+                [&](const Case& candidate) { return candidate == plan || !every_batch_trains_something(candidate); });
   return candidates;
 }
 

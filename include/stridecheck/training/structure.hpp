@@ -42,7 +42,7 @@ inline std::vector<Shape> parameter_shapes(const TrainingCase& plan, const Layer
     case LayerKind::attention: return {{3 * w, w}, {3 * w}, {w, w}, {w}};
     case LayerKind::encoder: break;
   }
-  return {{3 * w, w}, {3 * w}, {w, w}, {w}, {w}, {w}, {2 * w, w}, {2 * w}, {w, 2 * w}, {w}, {w}, {w}};
+  return {{3 * w, w}, {3 * w}, {w, w}, {w}, {2 * w, w}, {2 * w}, {w, 2 * w}, {w}, {w}, {w}, {w}, {w}};
 }
 
 inline Dtype dtype_in(const TrainingCase& plan, const Layer& layer) {

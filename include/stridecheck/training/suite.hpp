@@ -83,6 +83,7 @@ struct Suite {
   using Own = typename Part::Case;
   using Reference = std::variant<TrainingReference, std::vector<Expectation>>;
   static constexpr std::string_view name = Part::suite;
+  static constexpr std::string_view shared_operation = "train";
   static constexpr bool makes_subject_per_case = true;
 
   template <class S>
@@ -115,21 +116,23 @@ struct Suite {
 
   template <class S>
   static Contract<Case> contract(Device device) {
-    Contract<Case> lifted;
-    add_exclusions<TrainingCase, typename Roles<S>::Engine>(lifted, device);
-    add_exclusions<Own, typename Roles<S>::Component>(lifted, device);
-    return lifted;
+    Contract<Case> whole;
+    add_exclusions<TrainingCase, typename Roles<S>::Engine>(whole, device);
+    add_exclusions<Own, typename Roles<S>::Component>(whole, device);
+    return whole;
   }
 
   static rc::Gen<Case> generate(const DrawRequest& request) {
     if (request.operation != "train")
       return structural_generator<Case>([request](Dice& dice) { return Case{Part::draw(dice, request)}; }, shrink);
-    const auto spec = read_value<EngineSpec>({request.declared.at("engine"), "the engine's spec"});
-    return structural_generator<Case>(
-        [spec, request](Dice& dice) {
-          return Case{TrainingDraw(dice, spec, name, request.declared.at("resumes")).draw(request.world)};
-        },
-        shrink);
+    return structural_generator<Case>([spec = read_spec(request.declared), world = request.world](
+                                          Dice& dice) { return Case{TrainingDraw(dice, spec, name).draw(world)}; },
+                                      shrink);
+  }
+
+  static void bind(Case& drawn, const Json& declared) {
+    if (drawn.held.index() == 0 && declared.contains("engine"))
+      detail::bind(std::get<0>(drawn.held), read_spec(declared));
   }
 
   static std::vector<Case> shrink(const Case& drawn) {
@@ -142,13 +145,8 @@ struct Suite {
 
   static std::vector<Feature<Case>> features(const Case& drawn) {
     return drawn.with_part([]<class P>(P part, const auto& own) {
-      std::vector<Feature<Case>> lifted;
-      for (auto& feature : part.features(own)) {
-        lifted.push_back({feature.name, [repair = std::move(feature.repair)](Case& c) {
-                            repair(std::get<typename P::Case>(c.held));
-                          }});
-      }
-      return lifted;
+      return lifted<Case>(part.features(own),
+                          [](Case& c) -> typename P::Case& { return std::get<typename P::Case>(c.held); });
     });
   }
 
@@ -200,10 +198,10 @@ struct Suite {
 
  private:
   template <class Held, class S>
-  static void add_exclusions(Contract<Case>& lifted, [[maybe_unused]] Device device) {
+  static void add_exclusions(Contract<Case>& whole, [[maybe_unused]] Device device) {
     if constexpr (requires { Contract<Held>(S::contract(device)); }) {
       for (const Exclusion<Held>& exclusion : Contract<Held>(S::contract(device))) {
-        lifted.push_back(
+        whole.push_back(
             {exclusion.reason, exclusion.source, exclusion.message, [applies = exclusion.applies](const Case& drawn) {
                return std::holds_alternative<Held>(drawn.held) && applies(std::get<Held>(drawn.held));
              }});

@@ -1,0 +1,82 @@
+#include "interpreter.hpp"
+
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <stridecheck/support/files.hpp>
+#include <stridecheck/support/spawn.hpp>
+#include <utility>
+
+namespace stridecheck::program {
+namespace {
+
+using detail::cat;
+
+bool succeeds(detail::Spawn what) {
+  const pid_t pid = detail::spawn(std::move(what));
+  int status = 0;
+  while (::waitpid(pid, &status, 0) < 0 && errno == EINTR) {
+  }
+  return status == 0;
+}
+
+/// Also false for a Python that is missing, or too old for the worker.
+bool has_package(const std::string& python, const std::string& package) {
+  constexpr const char* test =
+      "import importlib.util as u, sys; sys.exit(sys.version_info < (3, 10) or not u.find_spec(sys.argv[1]))";
+  try {
+    return succeeds({{python, "-c", test, package}});
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+std::string choose_python(const PythonOptions& options, const std::string& package) {
+  const char* variable = std::getenv("STRIDECHECK_PYTHON");
+  const std::string asked = options.executable.empty() && variable != nullptr ? variable : options.executable;
+  const auto candidates = asked.empty() ? std::vector<std::string>{"python3", BUILD_PYTHON} : std::vector{asked};
+  // One without the package is still the best to say how to install it.
+  for (const std::string& wanted : {package, std::string("torch"), std::string("os")}) {
+    for (const std::string& python : candidates) {
+      if (has_package(python, wanted)) return python;
+    }
+  }
+  throw Error(cat(candidates.front(), " cannot be run, or is older than Python 3.10; name another with --python"));
+}
+
+PythonStatus python_status(const PythonOptions& options, const std::string& package) {
+  try {
+    const std::string python = choose_python(options, package);
+    if (has_package(python, package)) return {true, python};
+    return {false, cat("install it with `", detail::shell_word(python), " -m pip install ", package, '`')};
+  } catch (const Error& error) {
+    return {false, error.what()};
+  }
+}
+
+std::vector<std::string> worker_command(const std::string& python, const std::vector<std::string>& arguments) {
+  const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path() / WORKER_FOLDER;
+  if (!std::filesystem::exists(folder / "__main__.py")) {
+    throw Error(cat("the Python worker is not in ", folder.lexically_normal().string(),
+                    "; install stridecheck with `cmake --install`, rather than by copying the program"));
+  }
+  std::vector<std::string> command{python, "-u", folder.lexically_normal().string()};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  return command;
+}
+
+std::string worker_output(const std::string& python, const std::string& argument, const Json& input) {
+  const detail::Descriptor in(::memfd_create("input", MFD_CLOEXEC));
+  const detail::Descriptor out(::memfd_create("output", MFD_CLOEXEC));
+  if (!detail::write_all(in, detail::compact_text(input)) || ::lseek(in.get(), 0, SEEK_SET) != 0 ||
+      !succeeds({worker_command(python, {argument}), {{STDIN_FILENO, in.get()}, {STDOUT_FILENO, out.get()}}})) {
+    throw Error(cat("the Python worker's ", argument, " failed; look for its message above"));
+  }
+  return detail::read_file(cat("/proc/self/fd/", out.get()));
+}
+
+}  // namespace stridecheck::program

@@ -1,0 +1,1 @@
+"""Runs Python subjects for the stridecheck program. It never draws, judges or shrinks a case."""

@@ -1,0 +1,1 @@
+"""Writes standalone scripts. Only checks.py needs PyTorch, and it is read rather than imported."""

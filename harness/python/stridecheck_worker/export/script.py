@@ -1,0 +1,70 @@
+"""Writes a standalone script for a case. This needs no PyTorch."""
+
+from pathlib import Path
+from typing import Any
+
+from ..engines.zero_config import deepspeed_config
+from ..plan import CollectivePlan, EmbeddingPlan, Plan, Script, TensorPlan, backend_for
+from .literals import literal
+from .specialise import Folder, specialise
+from ..subject import BUILT_IN
+
+SHARED = ("layers", "model", "one_device", "engines/torch_loop")
+RUNNERS = ("training", "embedding", "collectives", "requests", "export/checks")
+
+
+def script_for(request: dict[str, Any]) -> str:
+    members, subject = request["plan"], request["script"]["subject"]
+    script = Script(**request["script"], backend=backend_for(subject, members["device"]))
+    script.tolerances = {name: numbers(values) for name, values in script.tolerances.items()}
+    plan: Any
+    if request["kind"] == "train":
+        plan = Plan.read(members)
+        own, call = model_source(plan), "check_training(make_model, Engine, rank, folder)"
+    elif request["kind"] == "embedding":
+        plan, own, call = EmbeddingPlan(**members), "", "check_embedding(Embedding)"
+    else:
+        plan, own, call = CollectivePlan.read(members), "", "check_collective(rank)"
+        for view in (view for views in plan.views for view in views):
+            view.storage = numbers(view.storage)
+    modules = [*SHARED, f"engines/{BUILT_IN.get(subject, 'zero')}", *RUNNERS]
+    files = [Path(__file__).parents[1] / f"{module}.py" for module in modules]
+    folder = Folder({"plan": plan, "script": script}, {"len": len, "deepspeed_config": deepspeed_config})
+    entry = "if __name__ == '__main__':\n    launch()"
+    own += f"def check(rank, folder):\n    return {call}\n"
+    # A subject's error text must stay a comment, whatever it holds.
+    lines = ["".join(c if c.isprintable() and c.isascii() else " " for c in line) for line in script.heading]
+    heading = "".join(f"# {line}".rstrip() + "\n" for line in ["Run with: python THIS_FILE.py", *lines])
+    if "deepspeed" in subject:
+        heading += f"import os; os.environ.setdefault('DS_ACCELERATOR', {plan.device!r})\n"
+    return heading + specialise(files, own, entry, folder)
+
+
+def numbers(values: list[Any]) -> list[Any]:
+    """JSON has no NaN or infinity, so those come as text."""
+    return [float(value) if isinstance(value, str) else value for value in values]
+
+
+def tensor_source(spec: TensorPlan, resumes: bool, device: str) -> str:
+    starts = spec.starts if resumes else spec.starts[:-1]
+    values = literal(starts[0]) if all(start == starts[0] for start in starts) else f"{starts}[start]"
+    layout = "" if spec.strides is None else f", strides={spec.strides}, offset={spec.offset}"
+    tensor = f"make_tensor({values}, {spec.shape}, {spec.dtype!r}{layout})"
+    if spec.strides is None and not spec.dtype.startswith("complex"):
+        tensor = f"torch.tensor({values}, dtype=torch.{spec.dtype}, device={device!r}).view({spec.shape})"
+    forms = {"buffer": "{}", "trained": "nn.Parameter({})", "frozen": "nn.Parameter({}, requires_grad=False)"}
+    return forms[spec.role].format(tensor)
+
+
+def model_source(plan: Plan) -> str:
+    resumes = plan.resume_after is not None
+    lines = [f"t{index} = {tensor_source(spec, resumes, plan.device)}" for index, spec in enumerate(plan.tensors)]
+    for index, layer in enumerate(plan.layers):
+        name, arguments = layer.constructor(plan.tensors)
+        name = f"nn.{name}" if name in ("Linear", "Embedding", "LayerNorm") else name
+        settings = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
+        tensors = ", ".join(f"t{tensor}" for tensor in layer.tensors)
+        module = f"{name}({tensors})" if not arguments else f"holding({name}({settings}), {tensors})"
+        lines.append(f"layer{index} = {module}")
+    lines.append(f"return Model({', '.join(f'layer{index}' for index in range(len(plan.layers)))})")
+    return "def make_model(start):\n" + "".join(f"    {line}\n" for line in lines)

@@ -1,0 +1,33 @@
+"""Libraries import much at first use, which would cost each fresh rank seconds. So the parent catches up."""
+
+import importlib
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+# A user's own module may read its rank as it is imported, so it is left to the ranks.
+LIBRARIES = ("torch.", "deepspeed.", "transformers.")
+
+
+class LateImports:
+    def __init__(self) -> None:
+        self.file = Path(tempfile.gettempdir(), "late-imports")
+        self.file.touch()
+        self.seen = set(sys.modules)
+
+    def note(self) -> None:
+        """In a rank."""
+        if names := [name for name in list(sys.modules) if name not in self.seen]:
+            self.seen.update(names)
+            with suppress(OSError), self.file.open("a") as stream:
+                stream.write("".join(f"{name}\n" for name in names if name.startswith(LIBRARIES)))
+
+    def catch_up(self) -> bool:
+        """In the parent. Returns whether there was anything to import."""
+        names = [name for name in self.file.read_text().split() if name not in self.seen]
+        for name in names:
+            with suppress(Exception):
+                importlib.import_module(name)
+        self.seen.update(names, sys.modules)
+        return bool(names)

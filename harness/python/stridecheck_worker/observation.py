@@ -1,0 +1,50 @@
+"""What a rank saw, in the form that include/stridecheck/tensor/observation.hpp reads."""
+
+import ctypes
+import struct
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+DTYPES = [
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.complex64, torch.complex128),
+]
+
+
+@dataclass
+class Observation:
+    tensors: dict[str, torch.Tensor] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    def encode(self) -> bytes:
+        entries = [[name, DTYPES.index(tensor.dtype), list(tensor.shape)] for name, tensor in self.tensors.items()]
+        header = cbor([entries, self.notes])
+        return b"".join([struct.pack("=I", len(header)), header, *map(bytes_of, self.tensors.values())])
+
+
+def bytes_of(tensor: torch.Tensor) -> bytes:
+    packed = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    return ctypes.string_at(packed.data_ptr(), packed.nbytes) if packed.numel() else b""
+
+
+def cbor(value: Any) -> bytes:
+    """JSON has no NaN, and the worker may need no package that the subject does not."""
+
+    def head(major: int, number: int) -> bytes:
+        return struct.pack(">BQ", major << 5 | 27, number)
+
+    if isinstance(value, bool):
+        return b"\xf5" if value else b"\xf4"
+    if isinstance(value, int):
+        return head(0, value) if value >= 0 else head(1, -1 - value)
+    if isinstance(value, str):
+        text = value.encode(errors="replace")
+        return head(3, len(text)) + text
+    if isinstance(value, list):
+        return head(4, len(value)) + b"".join(map(cbor, value))
+    if isinstance(value, dict):
+        return head(5, len(value)) + b"".join(cbor(key) + cbor(item) for key, item in value.items())
+    return struct.pack(">Bd", 0xFB, float(value))

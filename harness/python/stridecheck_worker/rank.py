@@ -1,0 +1,49 @@
+"""The life of a forked rank. It stays alive after an error, so that its peers see no closed connection."""
+
+import faulthandler
+import json
+import os
+import resource
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from .channel import Channel, Message
+from .late_imports import LateImports
+from .subject import Subject, Unusable
+
+
+def serve_cases(
+    seat: dict[str, Any], cases: int, control: int, subject: Subject | Unusable | None, settings: dict[str, Any]
+) -> None:
+    faulthandler.enable(all_threads=False)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):  # Without wake-up preemption a round trip on busy cores takes half as long.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    channel = Channel(cases)
+    late_imports = LateImports()
+    if not isinstance(subject, Subject):
+        answer_each(channel, lambda _: json.dumps({"problem": str(subject)}).encode(), late_imports)
+        return
+    from .requests import Requests, is_broken
+
+    try:
+        answer_each(channel, Requests(subject, seat, control, settings).answer, late_imports)
+    except BaseException as error:
+        traceback.print_exception(error, limit=-4)
+        if is_broken():
+            os.abort()
+        channel.send(Message.ERROR, f"{type(error).__name__}: {error}".encode(errors="replace"))
+        while channel.receive():
+            pass
+
+
+def answer_each(channel: Channel, answer: Callable[[bytes], bytes], late_imports: LateImports) -> None:
+    channel.send(Message.READY)
+    while frame := channel.receive():
+        try:
+            result = answer(frame[2])
+        finally:
+            late_imports.note()
+        channel.send(Message.RESULT, result)

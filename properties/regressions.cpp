@@ -1,0 +1,108 @@
+// Replays every file of regressions/ through the program, which alone has the subjects in Python.
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <cstdlib>
+#include <filesystem>
+#include <map>
+#include <set>
+#include <stridecheck/search/case_file.hpp>
+#include <string>
+
+#include "../tests/core/scratch_folder.hpp"
+
+using namespace stridecheck;
+using namespace stridecheck::detail;
+
+namespace {
+
+using Files = std::map<std::string, Json>;
+
+Files files_of(const std::string& subject) {
+  Files files;
+  for (const auto& file : std::filesystem::directory_iterator(SOURCE_DIR "/properties/regressions")) {
+    const Json json = parse_document(read_file(file.path()));
+    if (subject.empty() || json.at("subject") == subject) files[file.path().string()] = json;
+  }
+  return files;
+}
+
+std::set<std::string> subjects() {
+  std::set<std::string> names;
+  for (const auto& [file, json] : files_of("")) names.insert(json.at("subject").get<std::string>());
+  return names;
+}
+
+/// Null if the program could not run.
+Json report_of(const std::string& arguments) {
+  const testing::ScratchFolder folder;
+  const auto report = folder.path() / "report.json";
+  const std::string command = cat("cd ", shell_word(SOURCE_DIR), " && ", shell_word(PROGRAM), ' ', arguments,
+                                  " --json ", shell_word(report.string()), " >/dev/null");
+  // NOLINTNEXTLINE(bugprone-command-processor): every word is quoted
+  return std::system(command.c_str()) != -1 && std::filesystem::exists(report) ? Json::parse(read_file(report))
+                                                                               : Json();
+}
+
+/// What the file says of this backend and release. Empty if it has not been run there.
+std::string expected_verdict(const Json& file, const Json& run) {
+  if (!file.contains("seen")) return file.at("verdict");
+  for (const Json& seen : file["seen"]) {
+    const bool is_same_release = std::ranges::all_of(seen.at("with").items(), [&](const auto& package) {
+      const std::string installed = run.at("versions").value(package.key(), "") + ".";
+      return installed.starts_with(package.value().template get<std::string>() + ".");
+    });
+    if (is_same_release && seen.at("backend") == run.at("backend")) return seen.at("verdict");
+  }
+  return "";
+}
+
+void check_regressions(const std::string& subject, const std::string& device) {
+  const Files files = files_of(subject);
+  std::string arguments = cat("replay --device ", device, " --subject ", shell_word(subject));
+  for (const auto& [file, json] : files) arguments += " " + shell_word(file);
+  const Json report = report_of(arguments);
+  REQUIRE_FALSE(report.is_null());
+  std::size_t replayed = 0;
+  for (const Json& run : report["runs"]) {
+    CHECK(run["problem"] == "");
+    for (const Json& replay : run["replays"]) {
+      ++replayed;
+      CAPTURE(replay.dump(), run["versions"].dump());
+      const std::string expected = expected_verdict(files.at(replay["case_file"]), run);
+      if (expected.empty()) {
+        WARN("SKIPPED: the file has no verdict for this release");
+      } else {
+        CHECK(replay["verdict"] == expected);
+      }
+    }
+  }
+  CHECK(replayed == files.size());
+}
+
+}  // namespace
+
+TEST_CASE("every regression case names its source and has a twin that must pass") {
+  const Files files = files_of("");
+  for (const auto& [file, json] : files) {
+    CAPTURE(file);
+    if (file.ends_with(".twin.json")) {
+      CHECK(json.at("verdict") == "match");
+    } else {
+      CHECK(json.contains("source"));
+      CHECK(files.contains(std::filesystem::path(file).replace_extension(".twin.json").string()));
+    }
+  }
+}
+
+TEST_CASE("the regression cases give their verdicts") {
+  static const Json doctor = report_of("doctor");
+  const std::string device = GENERATE("cpu", "cuda");
+  const std::string subject = GENERATE(from_range(subjects()));
+  CAPTURE(subject, device);
+  if (subject == (device == "cpu" ? "nccl" : "gloo")) return;
+  if (device == "cuda" && doctor["machine"]["gpus"] == 0)
+    SKIP(subject << " on NCCL: there is no GPU, or this build has no NCCL");
+  if (subject == "deepspeed" && doctor["python"]["deepspeed"]["found"] == false) SKIP("DeepSpeed is not installed");
+  check_regressions(subject, device);
+}

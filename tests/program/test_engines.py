@@ -1,0 +1,94 @@
+"""The built-in engines, and their exported scripts."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from conftest import SOURCE
+
+EXAMPLES = SOURCE / "examples/python"
+REGRESSIONS = SOURCE / "properties/regressions"
+
+
+def needs(package):
+    return pytest.mark.skipif(not importlib.util.find_spec(package), reason=f"{package} is not installed")
+
+
+def run_script(path):
+    return subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=300, check=False)
+
+
+@pytest.mark.parametrize("subject", ["ddp", "fsdp2", "tensor-parallel"])
+def test_pytorchs_engines_have_no_fault_but_the_known_ones(stridecheck, subject):
+    done = stridecheck("run", "--subject", subject, "--cases", 12, "--seed", 1)
+    assert done.returncode == 0, done.stdout
+    assert "workaround: fresh memory holds NaN" in done.stdout
+
+
+@needs("deepspeed")
+def test_deepspeed_is_found_to_fail_from_drawn_cases(stridecheck):
+    options = "--subject deepspeed --suite loss-scaling --known none --cases 4 --seed 1"
+    status, report = stridecheck.report("run", *options.split())
+    assert status == 1
+    assert all(finding["trigger"] and finding["elements"] <= 16 for finding in report["findings"])
+
+
+@needs("deepspeed")
+@needs("transformers")
+def test_gpt2_trains_under_the_example_config(stridecheck):
+    options = f"--model {EXAMPLES}/gpt2.py:build --config {EXAMPLES}/ds_config.json --cases 5 --seed 1"
+    status, report = stridecheck.report("run", "--subject", "deepspeed", *options.split())
+    assert (status, report["verdicts"]["match"]) == (0, 5)
+    assert report["runs"][0]["coverage"]["features/offload_optimizer.device=cpu"] == 5
+
+
+@needs("deepspeed")
+def test_a_failing_config_is_shrunk_to_the_keys_that_matter(stridecheck):
+    config = {
+        "fp16": {"enabled": True, "loss_scale": 128},
+        "gradient_clipping": 0,
+        "optimizer": {"type": "SGD"},
+        "prescale_gradients": True,
+        "gradient_predivide_factor": 2,
+        "zero_optimization": {"stage3_param_persitence_threshold": 1e4},
+    }
+    (stridecheck.folder / "config.json").write_text(json.dumps(config))
+    options = "--subject deepspeed --config config.json --suite loss-scaling --known none --cases 1 --seed 2"
+    status, report = stridecheck.report("run", *options.split())
+    assert status == 1
+    assert "engine" not in report["findings"][0]["case"]
+    assert 'did you mean "stage3_param_persistence_threshold"' in " ".join(report["runs"][0]["notes"])
+
+
+@needs("deepspeed")
+def test_a_script_exits_1_while_its_fault_is_there(stridecheck):
+    expected = {
+        "deepspeed-stage-0-float16": 1,
+        "deepspeed-stage-0-float16.twin": 0,
+        "gloo-all-reduce-gaps": 1,
+        "gloo-all-reduce-gaps.twin": 0,
+        "optimate-251-row-parallel": 1,
+        "metaseq-3-resume-in-window.twin": 0,
+        "pytorch-115710-overflow-with-offload": 0,
+    }
+    done = stridecheck("export", *(REGRESSIONS / f"{name}.json" for name in expected), "--out", "scripts")
+    assert done.returncode == 0, done.stderr
+    scripts = [stridecheck.folder / f"scripts/{name}.py" for name in expected]
+    with ThreadPoolExecutor(2) as pool:
+        runs = list(pool.map(run_script, scripts))
+    assert [run.returncode for run in runs] == list(expected.values()), [run.stdout + run.stderr for run in runs]
+    for script, run in zip(scripts, runs, strict=True):
+        assert "stridecheck" not in script.read_text()
+        assert "expected" in run.stdout + run.stderr
+        assert ("WRONG" in run.stdout + run.stderr) == (run.returncode == 1)
+
+
+def test_text_from_a_case_file_stays_a_comment_in_its_script(stridecheck):
+    case = json.loads((REGRESSIONS / "gloo-all-reduce-gaps.json").read_text()) | {"trigger": ["a\nraise Evil\r"]}
+    (stridecheck.folder / "case.json").write_text(json.dumps(case))
+    script = stridecheck("export", "case.json").stdout
+    assert [line[0] for line in script.splitlines() if "Evil" in line] == ["#"]
+    assert "no script for" in stridecheck("export", "case.json", "--subject", "safe").stderr

@@ -1,0 +1,112 @@
+"""Subjects in Python: the worker, and what a user brings."""
+
+import json
+import shlex
+
+import pytest
+from conftest import SOURCE
+
+EXAMPLES = SOURCE / "examples/python"
+PLANTED = f"python:{SOURCE}/tests/program/subjects/planted.py"
+
+
+def training_case(folder, name, **members):
+    case = {"operation": "train", "layers": [{}], **members}
+    (folder / f"{name}.json").write_text(json.dumps({"format": 1, "suite": "loss-scaling", "case": case}))
+    return f"{name}.json"
+
+
+def test_plain_python_on_one_device_agrees_with_the_cpp_reference(stridecheck):
+    subject = f"python:{SOURCE}/tests/program/subjects/one_device.py"
+    status, report = stridecheck.report("run", "--subject", subject, "--cases", 50, "--seed", 1)
+    assert (status, report["findings"]) == (0, [])
+    assert report["verdicts"]["match"] >= 0.9 * report["cases"]
+
+
+def test_the_example_adapter_passes(stridecheck):
+    status, report = stridecheck.report("run", "--subject", f"python:{EXAMPLES}/engine.py", "--cases", 20, "--seed", 1)
+    assert (status, report["cases"]) == (0, 80)
+
+
+def test_a_module_is_tested_in_the_functions_that_it_has(stridecheck):
+    stridecheck.environment["PYTHONPATH"] = str(EXAMPLES)
+    status, report = stridecheck.report("run", "--subject", "python:packed_collectives", "--cases", 60, "--seed", 1)
+    assert status == 1
+    assert {key for key in report["runs"][0]["coverage"] if key.startswith("operations/")} == {
+        "operations/broadcast",
+        "operations/all_reduce",
+    }
+    finding = next(f for f in report["findings"] if f["trigger"] == ["gaps"])
+    assert (finding["verdict"], finding["elements"]) == ("mismatch", 2)
+    assert stridecheck(*shlex.split(finding["replay"])[1:]).returncode == 1
+
+
+def test_planted_faults_get_their_verdicts_and_the_run_goes_on(stridecheck):
+    faults = {"illegal_access": "crash", "scaled_twice": "mismatch", "hang": "hang", "chatter": "match"}
+    files = [training_case(stridecheck.folder, f, scaling={"initial": 4}, engine={"fault": f}) for f in faults]
+    done = stridecheck("replay", *files, "--subject", PLANTED, "--deadline", 2, "--json", "report.json")
+    report = json.loads((stridecheck.folder / "report.json").read_text())
+    assert [case["verdict"] for case in report["runs"][0]["replays"]] == list(faults.values())
+    assert [finding["rank"] for finding in report["findings"]] == [1, 0, 1]
+    assert "about to read address 0" in report["findings"][0]["output"]
+    assert "noise" not in done.stdout + done.stderr
+    assert not list(stridecheck.folder.glob("stridecheck-??????"))
+
+
+def test_a_failure_that_fresh_ranks_do_not_show_is_no_finding(stridecheck):
+    stridecheck.environment["PLANTED"] = "third_engine"
+    status, report = stridecheck.report("run", "--subject", PLANTED, "--suite", "sharding", "--cases", 8, "--seed", 1)
+    assert (status, report["findings"]) == (0, [])
+    assert report["runs"][0]["unconfirmed"] > 0
+
+
+def test_a_fault_in_our_own_python_model_exits_2(stridecheck):
+    stridecheck.environment["PLANTED"] = "our_own"
+    done = stridecheck("replay", training_case(stridecheck.folder, "plain"), "--subject", PLANTED)
+    assert done.returncode == 2
+    assert "the fault is stridecheck's" in done.stderr
+
+
+def test_a_fault_is_listed_once_however_many_suites_meet_it(stridecheck):
+    stridecheck.environment["PLANTED"] = "one_percent"
+    options = "--suite sharding --suite offload --cases 3 --seed 1"
+    status, report = stridecheck.report("run", "--subject", PLANTED, *options.split())
+    assert (status, [finding["suite"] for finding in report["findings"]]) == (1, ["sharding"])
+    assert report["runs"][1]["repeats"] > 0
+
+
+def test_a_gradient_one_percent_off_is_found_in_a_users_model(stridecheck):
+    stridecheck.environment["PLANTED"] = "one_percent"
+    (stridecheck.folder / "net.py").write_text(
+        "import torch\n"
+        "def build():\n"
+        "    net = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Dropout(), torch.nn.Linear(4, 1))\n"
+        "    return net, torch.randn(5, 3), lambda net, x: net(x).square().mean()\n"
+    )
+    status, report = stridecheck.report(
+        "run", "--subject", PLANTED, "--model", "net.py:build", "--cases", 4, "--seed", 1
+    )
+    assert status == 1
+    finding = report["findings"][0]
+    assert (finding["suite"], finding["verdict"]) == ("model", "mismatch")
+    assert "0.weight" in finding["summary"]
+    assert "needs --model" in stridecheck("replay", finding["case_file"], "--subject", PLANTED).stderr
+    assert stridecheck("replay", finding["case_file"], "--subject", "ddp", "--model", "net.py:build").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--subject python:no_such_package", "-m pip install no_such_package"),
+        ("--subject python:json", "no class Engine"),
+        ("--subject ddp --python /no/such/python", "name another with --python"),
+        ("--subject mine.py", "python:mine.py"),
+        ("--model net.py:build", "add --subject"),
+        ("--subject ddp --config ds_config.json", "add --subject deepspeed"),
+    ],
+)
+def test_what_cannot_be_run_exits_2_with_the_remedy(stridecheck, arguments, message):
+    done = stridecheck("run", *arguments.split())
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert not list(stridecheck.folder.iterdir())
