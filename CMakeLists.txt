@@ -19,14 +19,14 @@ target_include_directories(stridecheck_core INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 # The rest depend on what is found where they are used, so the installed package defines them in the same way.
-stridecheck_define_optional_targets(${PROJECT_SOURCE_DIR}/include)
+stridecheck_define_optional_targets(${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/kernels)
 
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/stridecheck)
 configure_package_config_file(cmake/stridecheckConfig.cmake.in stridecheckConfig.cmake
   INSTALL_DESTINATION ${package_dir} PATH_VARS CMAKE_INSTALL_INCLUDEDIR)
 write_basic_package_version_file(stridecheckConfigVersion.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
-install(DIRECTORY include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/ kernels/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS stridecheck_core EXPORT stridecheck)
 install(EXPORT stridecheck NAMESPACE stridecheck:: FILE stridecheckTargets.cmake DESTINATION ${package_dir})
 install(FILES ${PROJECT_BINARY_DIR}/stridecheckConfig.cmake ${PROJECT_BINARY_DIR}/stridecheckConfigVersion.cmake

@@ -119,7 +119,7 @@ find_engines() {
   [[ -f $prefix/.packages && $(<"$prefix/.packages") == "$torch_python ${packages[*]}" ]] && return
   say "Installing ${packages[*]} in $prefix"
   "$torch_python" -m venv --clear "$prefix" || fail "$torch_python cannot make a virtual environment. Install its venv module."
-  "$torch_python" -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0] + "/..")' \
+  "$torch_python" -c 'import importlib.util as u; print("import site; site.addsitedir(%r)" % (u.find_spec("torch").submodule_search_locations[0] + "/.."))' \
     >"$("$prefix/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/tested_torch.pth"
   DS_ACCELERATOR=cpu "$prefix/bin/python" -m pip install --quiet --disable-pip-version-check "${packages[@]}" ||
     fail "pip could not install them. Check the network."

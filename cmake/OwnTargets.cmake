@@ -11,8 +11,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 add_library(own_settings INTERFACE)
-target_compile_options(own_settings INTERFACE -Wall -Wextra -Wpedantic -Wshadow -Wconversion
-  $<$<BOOL:${STRIDECHECK_WERROR}>:-Werror>)
+target_compile_options(own_settings INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wconversion;$<$<BOOL:${STRIDECHECK_WERROR}>:-Werror>>")
 
 # conda-forge's RapidCheck and Catch2 need the libstdc++ that lies beside them.
 get_target_property(rapidcheck_library rapidcheck LOCATION)

@@ -12,8 +12,15 @@ if(NOT TARGET Catch2::Catch2)
 endif()
 include(${CMAKE_CURRENT_LIST_DIR}/StridecheckLibTorch.cmake)
 
-# Defines stridecheck::catch2, ::torch and ::cuda, each only if its dependencies are here.
-function(stridecheck_define_optional_targets include_dir)
+# Defines stridecheck::kernels, and ::catch2, ::torch and ::cuda, each only if its dependencies are here.
+function(stridecheck_define_optional_targets include_dir kernels_dir)
+  if(NOT TARGET stridecheck::kernels)
+    add_library(stridecheck::kernels INTERFACE IMPORTED GLOBAL)
+    target_include_directories(stridecheck::kernels INTERFACE ${kernels_dir})
+    target_link_libraries(stridecheck::kernels INTERFACE stridecheck::core)
+    # The kernels call the same constexpr hash as the CPU.
+    target_compile_options(stridecheck::kernels INTERFACE $<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:--expt-relaxed-constexpr>)
+  endif()
   if(TARGET Catch2::Catch2 AND NOT TARGET stridecheck::catch2)
     add_library(stridecheck::catch2 INTERFACE IMPORTED GLOBAL)
     target_link_libraries(stridecheck::catch2 INTERFACE stridecheck::core Catch2::Catch2)

@@ -1,9 +1,9 @@
-# Each Catch2 example stands alone. They share a binary, and a precompiled header, to keep the build short.
+# Each Catch2 example stands alone. They are compiled as one file to keep the build short.
 stridecheck_catch2_test(example_subjects
   catch2_subject.cpp engine.cpp sharder.cpp offloader.cpp scaler.cpp embedding.cpp checkpointer.cpp)
 target_link_libraries(example_subjects PRIVATE own_torch)
 target_compile_options(example_subjects PRIVATE -O0)
-target_precompile_headers(example_subjects PRIVATE <stridecheck/catch2.hpp> <stridecheck/training.hpp>)
+set_target_properties(example_subjects PROPERTIES UNITY_BUILD ON)
 
 foreach(name own_property kernel_layouts)
   add_executable(example_${name} ${name}.cpp)

@@ -35,6 +35,8 @@ elseif(NOT TARGET stridecheck::cuda)
   message(WARNING "SKIPPED: the NCCL code is not compiled, because the CUDA Toolkit or nccl.h was not found.")
 endif()
 
+add_subdirectory(kernels)
+
 find_program(PYTEST pytest REQUIRED)
 add_test(NAME program_tests COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/program)
 set_tests_properties(program_tests PROPERTIES ENVIRONMENT "STRIDECHECK_BUILD=${PROJECT_BINARY_DIR}")

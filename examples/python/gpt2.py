@@ -22,4 +22,4 @@ def loss(model: torch.nn.Module, ids: torch.Tensor) -> Any:
 def build() -> tuple[torch.nn.Module, Any, Any]:
     sizes: dict[str, Any] = {"vocab_size": VOCABULARY, "n_positions": 8, "n_embd": 8, "n_layer": 1, "n_head": 2}
     config = GPT2Config(**sizes, bos_token_id=0, eos_token_id=0, use_cache=False)
-    return GPT2LMHeadModel(config), batch, loss  # type: ignore[no-untyped-call]
+    return GPT2LMHeadModel(config), batch, loss

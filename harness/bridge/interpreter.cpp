@@ -22,12 +22,14 @@ bool succeeds(detail::Spawn what) {
   return status == 0;
 }
 
-/// Also false for a Python that is missing, or too old for the worker.
+/// Every package but the standard `os` needs PyTorch beside it. Also false for a Python that is missing, or too old for
+/// the worker.
 bool has_package(const std::string& python, const std::string& package) {
   constexpr const char* test =
-      "import importlib.util as u, sys; sys.exit(sys.version_info < (3, 10) or not u.find_spec(sys.argv[1]))";
+      "import importlib.util as u, sys; sys.exit(sys.version_info < (3, 10) or not all(map(u.find_spec, "
+      "sys.argv[1:])))";
   try {
-    return succeeds({{python, "-c", test, package}});
+    return succeeds({{python, "-c", test, package, package == "os" ? "os" : "torch"}});
   } catch (const Error&) {
     return false;
   }

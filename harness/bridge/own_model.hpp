@@ -62,7 +62,12 @@ struct OwnModel {
   }
 
   static std::vector<Feature<Case>> features(const Case& drawn) {
-    return detail::lifted<Case>(detail::training_features(drawn.plan), [](Case& c) -> TrainingCase& { return c.plan; });
+    auto features = detail::training_features(drawn.plan);
+    // The size of the probe says nothing of the model.
+    std::erase_if(features, [](const auto& feature) {
+      return feature.name == "indivisible" || feature.name == "smaller_than_world";
+    });
+    return detail::lifted<Case>(std::move(features), [](Case& c) -> TrainingCase& { return c.plan; });
   }
 
   static int world(const Case& drawn) { return drawn.plan.world; }

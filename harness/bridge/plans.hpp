@@ -70,17 +70,22 @@ Json recipe_json(const TrainingCase& plan, Device device, BatchJson batch_json) 
   return json;
 }
 
+/// One for each rank, and one that is about to load a checkpoint.
+inline std::vector<Model> starting_models(const TrainingCase& plan) {
+  std::vector<Model> starts{Model(plan, 0, at::kCPU)};
+  for (int rank = 1; rank < plan.world; ++rank)
+    starts.push_back(plan.ranks_start_apart ? Model(plan, rank, at::kCPU) : starts.front());
+  starts.push_back(plan.resume ? Model(plan, max_world, at::kCPU) : starts.front());
+  return starts;
+}
+
 inline Json plan_json(const TrainingCase& plan, Device device) {
   Json json = recipe_json(plan, device, [&](const Batch& batch) {
     Json calls = Json::array();
     for (const detail::LayerCall& call : detail::calls_of(plan, batch)) calls.push_back(call_json(plan, call));
     return calls;
   });
-  std::vector<Model> starts{Model(plan, 0, at::kCPU)};
-  for (int rank = 1; rank <= plan.world; ++rank) {
-    const int start = rank < plan.world ? (plan.ranks_start_apart ? rank : 0) : (plan.resume ? max_world : 0);
-    starts.push_back(start == 0 ? starts.front() : Model(plan, start, at::kCPU));
-  }
+  const std::vector<Model> starts = starting_models(plan);
   Json& tensors = json["tensors"] = Json::array();
   const auto add = [&](std::vector<at::Tensor> Model::* list, std::size_t index, const Layout& layout,
                        const char* role) {

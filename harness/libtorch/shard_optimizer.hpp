@@ -55,7 +55,7 @@ class ShardOptimizer {
   template <class TorchOptimizer, class Options>
   void run(Options options, std::unique_ptr<torch::optim::OptimizerParamState> state) const {
     TorchOptimizer optimizer(Tensors{master}, options.weight_decay(plan_->weight_decay));
-    optimizer.state()[master.unsafeGetTensorImpl()] = std::move(state);
+    optimizer.state().emplace(master.unsafeGetTensorImpl(), std::move(state));
     optimizer.step();
   }
 

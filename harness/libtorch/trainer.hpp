@@ -160,9 +160,7 @@ class Trainer {
 
   [[nodiscard]] std::vector<int> used_anywhere(const Tensors& sums) const {
     std::vector<int> used;
-    for (std::size_t slot = 0; slot < sums.size(); ++slot) {
-      used.push_back(sums[slot].defined() ? 1 : 0);
-    }
+    for (const at::Tensor& sum : sums) used.push_back(sum.defined() ? 1 : 0);
     at::Tensor flags = at::tensor(used).to(rank_.device());
     SafeCollectives(rank_.group()).all_reduce(flags);
     flags = flags.cpu();

@@ -1,6 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <set>
 #include <stridecheck/layout/traits.hpp>
+#include <stridecheck/search/condition.hpp>
 #include <stridecheck/search/known_list.hpp>
 #include <stridecheck/search/search.hpp>
 
@@ -246,4 +247,19 @@ TEST_CASE("a repair that is only refused is no cure") {
     return toy.has('a') ? Verdict::mismatch : Verdict::match;
   };
   CHECK(summaries(search(subject, {.contract = {{"needs b", "here", "", lacks_b}}})) == Lines{"mismatch [a] 1"});
+}
+
+TEST_CASE("a silent fault beside a crash is found, though steering keeps draws away from both") {
+  const Result result = search([](const Toy& toy, Patience /*patience*/) {
+    return !toy.has('a') ? Verdict::match : toy.size == 1 ? Verdict::mismatch : Verdict::crash;
+  });
+  CHECK(summaries(result) == Lines{"crash [a] 2", "mismatch [a] 1"});
+}
+
+TEST_CASE("a condition holds if each of its terms does") {
+  const std::vector<std::string> features{"float16", "stage=2"};
+  CHECK(holds({"float16", "stage=1|stage=2", "!adam|adamw"}, features));
+  CHECK(holds({}, features));
+  CHECK_FALSE(holds({"float16", "stage"}, features));
+  CHECK_FALSE(holds({"!adam|float16"}, features));
 }

@@ -145,6 +145,13 @@ TEST_CASE("a minimum may keep or skip a NaN, and nothing else") {
   CHECK_FALSE(compare_elements(one(5), expected).wrong.empty());
 }
 
+TEST_CASE("a minimum may skip a signalling NaN too") {
+  const at::Tensor number = at::ones({1}, at::kDouble);
+  const at::Tensor signalling = at::full({1}, 0x7FF0000000000001, at::kLong).view(at::kDouble);
+  CHECK(compare_elements(number, reduce_on_one_device({number, signalling}, ReduceOp::min, false)).wrong.empty());
+  CHECK(compare_elements(number, reduce_on_one_device({signalling, number}, ReduceOp::max, false)).wrong.empty());
+}
+
 TEST_CASE("a case that cannot be run is refused with the place and the cause") {
   const auto read = [](const std::string& members) { return Json::parse("{" + members + "}").get<CollectiveCase>(); };
   const std::string call = R"("operation": "all_reduce", "shape": [2, 2], )";

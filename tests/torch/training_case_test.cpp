@@ -183,3 +183,32 @@ TEST_CASE("a training case that cannot be run as written is refused with the pla
   CHECK_THROWS_WITH(read_training(R"("layers": [{"parameters": [{"frozen": true}]}])"),
                     ContainsSubstring("no trainable parameter"));
 }
+
+TEST_CASE("draws, repairs and files stay within what the engine declares") {
+  const EngineSpec spec{
+      .options = {{.name = "stage", .values = {0, 1, 2}, .is_path = true}, {"offload", {true}, "", {"!stage=0"}}},
+      .compute_dtypes = {Dtype::float16, Dtype::bfloat16},
+      .scales_loss = true,
+      .lacks = {{"loss_scaling", "!float16"}}};
+  const Json declared{{"engine", write_value(spec)}, {"resumes", false}};
+  std::set<std::string> seen;
+  for_all(Offload::generate({2, Device::cpu, "train", declared}), 150, [&](const Offload::Case& drawn) {
+    const auto names = Space<Offload>::feature_names(drawn);
+    seen.insert(names.begin(), names.end());
+    CHECK_FALSE(holds({"offload", "stage=0"}, names));
+    for (const auto& feature : Offload::features(drawn)) {
+      const auto after = Space<Offload>::feature_names(Space<Offload>::repaired(drawn, feature));
+      CHECK(holds({"!clipping|resume|adaptive"}, after));
+      CHECK_FALSE(holds(spec.lacks[0], after));
+    }
+  });
+  CHECK(holds({"stage=0", "stage=1", "stage=2", "offload", "loss_scaling"}, {seen.begin(), seen.end()}));
+  const auto bound = [&](const std::string& members) {
+    return std::get<TrainingCase>(
+        Space<Offload>::bound({read_training(R"("layers": [{}], )" + members)}, declared).held);
+  };
+  CHECK(bound(R"("engine": {"Stage": 0.0})").engine.empty());
+  CHECK_THROWS_WITH(bound(R"("engine": {"stag": 1})"), ContainsSubstring("mean \"stage\""));
+  CHECK_THROWS_WITH(bound(R"("engine": {"stage": 3})"), ContainsSubstring("one of [0,1,2]"));
+  CHECK_THROWS_WITH(bound(R"("scaling": {"initial": 2})"), ContainsSubstring("cannot run a case with loss_scaling"));
+}

@@ -6,6 +6,7 @@ import pickle
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 import torch.distributed as dist
 
@@ -95,7 +96,8 @@ class Link(dist.Store):
 
 def collectives_entered() -> int:
     try:
-        return sum(group._get_sequence_number_for_group() for group in list(dist.distributed_c10d._world.pg_map))
+        groups: list[Any] = list(dist.distributed_c10d._world.pg_map)
+        return sum(group._get_sequence_number_for_group() for group in groups)
     except RuntimeError:
         return 0
 

@@ -40,7 +40,7 @@ class Model(nn.Module):
                 continue
             loss = loss + (output * torch.tensor(call.weighting, device=self.plan.device).view(output.shape)).sum()
         if self.plan.calls_have("spike"):
-            loss.register_hook(loss_gradients.append)  # type: ignore[no-untyped-call]
+            loss.register_hook(loss_gradients.append)
         return loss
 
     def places(self) -> list[nn.Parameter]:
@@ -63,7 +63,7 @@ class Model(nn.Module):
 def plant_spike(layer: nn.Module, spike: tuple[int, str], loss_gradients: list[torch.Tensor]) -> None:
     """Adds a value, times the loss's own gradient, to one element of the gradient of the layer's first parameter."""
     path, _, name = next(layer.named_parameters())[0].rpartition(".")
-    handles = []
+    handles: list[Any] = []
 
     def add_spike(gradient: torch.Tensor) -> torch.Tensor:
         handles.pop().remove()

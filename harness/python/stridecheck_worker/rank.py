@@ -4,6 +4,7 @@ import faulthandler
 import json
 import os
 import resource
+import signal
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +19,7 @@ def serve_cases(
     seat: dict[str, Any], cases: int, control: int, subject: Subject | Unusable | None, settings: dict[str, Any]
 ) -> None:
     faulthandler.enable(all_threads=False)
+    signal.signal(signal.SIGABRT, signal.SIG_DFL)  # Whoever aborts has said why, and a stack would push that away.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(OSError):  # Without wake-up preemption a round trip on busy cores takes half as long.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
@@ -26,13 +28,14 @@ def serve_cases(
     if not isinstance(subject, Subject):
         answer_each(channel, lambda _: json.dumps({"problem": str(subject)}).encode(), late_imports)
         return
-    from .requests import Requests, is_broken
+    from .requests import Requests, lasting_error
 
     try:
         answer_each(channel, Requests(subject, seat, control, settings).answer, late_imports)
     except BaseException as error:
         traceback.print_exception(error, limit=-4)
-        if is_broken():
+        if cause := lasting_error():
+            print(cause)
             os.abort()
         channel.send(Message.ERROR, f"{type(error).__name__}: {error}".encode(errors="replace"))
         while channel.receive():

@@ -34,14 +34,14 @@ def configure_torch(plan: Any) -> None:
         torch.backends.cudnn.enabled = False  # type: ignore[assignment]
 
 
-def is_broken() -> bool:
+def lasting_error() -> str:
     """A device-side assert or an illegal access makes every later CUDA call fail, even a query."""
     try:
-        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        if torch.cuda.is_initialized():
             torch.cuda.current_stream().query()
-    except RuntimeError:
-        return True
-    return False
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    return ""
 
 
 class Requests:

@@ -68,7 +68,7 @@ def import_module(name: str) -> ModuleType:
     except Unusable:
         raise
     except ModuleNotFoundError as error:
-        package = (error.name or name).partition(".")[0]
+        package = (error.name or name).partition(".")[0].replace("distutils", "setuptools")
         command = shlex.join([sys.executable, "-m", "pip", "install", package])
         raise Unusable(
             f"{sys.executable} has no module {error.name}. Install it with `{command}`, "

@@ -69,14 +69,7 @@ struct CheckpointPart : ComponentPart<CheckpointCase> {
     return drawn;
   }
 
-  static std::vector<Case> shrink(const Case& drawn) {
-    ShrinkList<Case> shrinks(drawn);
-    shrinks.offer_removals(&Case::tensors);
-    shrinks.offer_lower(&Case::world, 2);
-    offer_simpler_layouts(shrinks, drawn);
-    shrinks.offer([](Case& c) { c.seed = 0; });
-    return shrinks.take();
-  }
+  static std::vector<Case> shrink(const Case& drawn) { return smaller_lists(drawn, &Case::tensors); }
 
   static std::vector<Feature<Case>> features(const Case& drawn) {
     FeatureList<Case> features;

@@ -44,9 +44,13 @@ inline Expected reduce_extremum(const at::Tensor& terms, ReduceOp op) {
   const bool is_min = op.kind == ReduceOp::min;
   Expected expected{.value = terms[0], .alternative = terms[0]};
   for (std::int64_t rank = 1; rank < terms.size(0); ++rank) {
-    expected.value = is_min ? at::minimum(expected.value, terms[rank]) : at::maximum(expected.value, terms[rank]);
-    expected.alternative =
-        is_min ? at::fmin(expected.alternative, terms[rank]) : at::fmax(expected.alternative, terms[rank]);
+    const auto extremum = [&](const at::Tensor& so_far) {
+      return is_min ? at::minimum(so_far, terms[rank]) : at::maximum(so_far, terms[rank]);
+    };
+    expected.value = extremum(expected.value);
+    // Not fmin and fmax, which skip a signalling NaN in vectorised code only.
+    const at::Tensor kept = at::where(terms[rank].isnan(), expected.alternative, extremum(expected.alternative));
+    expected.alternative = at::where(expected.alternative.isnan(), terms[rank], kept);
   }
   return expected;
 }

@@ -142,7 +142,7 @@ struct EmbeddingPart : ComponentPart<EmbeddingCase> {
   }
 
   static Expectation expect_loss(const Case& drawn, const at::Tensor& table, const at::Tensor& labels,
-                                 at::Tensor hidden) {
+                                 const at::Tensor& hidden) {
     const at::Tensor logits = hidden.requires_grad_().matmul(table.t());
     const at::Tensor loss =
         at::cross_entropy_loss(logits, labels, {}, at::Reduction::Mean, ignored_label, drawn.smoothing);

@@ -11,7 +11,7 @@
 namespace stridecheck::detail {
 
 inline bool is_stray(const EmbeddingCase& drawn, std::int64_t id) {
-  return (id < 0 || id >= drawn.final_rows()) && !(drawn.cross_entropy && id == ignored_label);
+  return (id < 0 || id >= drawn.final_rows()) && (!drawn.cross_entropy || id != ignored_label);
 }
 
 /// Half lie at or beside the edge of a shard, however the rows are split.

@@ -55,14 +55,7 @@ struct OffloadPart : ComponentPart<OffloadCase> {
     return drawn;
   }
 
-  static std::vector<Case> shrink(const Case& drawn) {
-    ShrinkList<Case> shrinks(drawn);
-    shrinks.offer_removals(&Case::actions);
-    shrinks.offer_lower(&Case::world, 2);
-    offer_simpler_layouts(shrinks, drawn);
-    shrinks.offer([](Case& c) { c.seed = 0; });
-    return shrinks.take();
-  }
+  static std::vector<Case> shrink(const Case& drawn) { return smaller_lists(drawn, &Case::actions); }
 
   static std::vector<Feature<Case>> features(const Case& drawn) {
     FeatureList<Case> features;
@@ -99,6 +92,7 @@ struct OffloadPart : ComponentPart<OffloadCase> {
     for (std::size_t i = 0; i < drawn.actions.size(); ++i) {
       const Action& action = drawn.actions[i];
       const GuardedTensor guarded = tensor_for(drawn, i, rank.index(), rank.device());
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): a subject may take it by plain reference
       at::Tensor tensor = guarded.tensor();
       if (action.kind == Action::store) offloader.store(action.key, tensor, action.tier);
       if (action.kind == Action::accumulate) offloader.accumulate(action.key, tensor);

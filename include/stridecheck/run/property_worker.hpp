@@ -1,6 +1,7 @@
 #pragma once
 
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <cstdio>
 
 #include <atomic>
 #include <cstdint>
@@ -41,7 +42,9 @@ class TorchWorker : public Worker {
       const c10::impl::VirtualGuardImpl cuda(at::kCUDA);
       cuda.queryStream(cuda.getStream(rank_.device()));
       return false;
-    } catch (const std::exception&) {
+    } catch (const std::exception& error) {
+      // The call that threw may have told of it only as a failure of its own, as cuBLAS does.
+      static_cast<void>(std::fprintf(stderr, "%s\n", first_line(error.what()).c_str()));
       return true;
     }
   }

@@ -15,7 +15,7 @@ class FeatureList {
  public:
   /// A name that is already here keeps its first repair.
   template <class Edit>
-  void add(bool present, std::string_view name, Edit edit) {
+  void add(bool present, std::string_view name, const Edit& edit) {
     if (!present || std::ranges::count(features_, name, &Feature<Case>::name) > 0) return;
     features_.push_back({std::string(name), [edit](Case& drawn) {
                            edit(drawn);

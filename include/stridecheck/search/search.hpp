@@ -214,9 +214,24 @@ class Search {
     } else {
       const Case shrunk = Space<P>::bound(finding.witness.get<Case>(), quirks_.declared);
       const Trigger trigger = finding.trigger;
+      const Verdict verdict = finding.outcome.verdict;
       quirks_.vouch(shrunk);
       result_.findings.push_back(std::move(finding));
+      on_progress_();
       try_other_choices(shrunk, trigger, salt, until);
+      if (verdict == Verdict::crash || verdict == Verdict::hang) try_silent_neighbours(shrunk, salt, until);
+    }
+  }
+
+  // Ranks that fall out of step crash if their sizes differ, and may be silently wrong if they agree. That is the
+  // worse fault, and steering is about to hide it.
+  void try_silent_neighbours(const Case& shrunk, std::uint32_t salt, double until) {
+    for (Case& smaller : Space<P>::shrink(shrunk)) {
+      if (now() > until) return;
+      Failure<Case> neighbour{std::move(smaller), {}};
+      neighbour.outcome = trials_.run(neighbour.drawn, Patience::brief, Ranks::fresh);
+      const Verdict verdict = neighbour.outcome.verdict;
+      if (verdict == Verdict::mismatch || verdict == Verdict::corruption) return investigate(neighbour, salt, until);
     }
   }
 

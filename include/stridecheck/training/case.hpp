@@ -12,6 +12,7 @@
 #include <stridecheck/training/scaling.hpp>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace stridecheck {
@@ -210,7 +211,7 @@ struct TrainingCase {
   /// The value of one of the subject's own options, given its plain one.
   template <class Value>
   [[nodiscard]] Value option(const std::string& name, Value plain) const {
-    return engine.contains(name) ? engine.at(name).get<Value>() : plain;
+    return engine.contains(name) ? engine.at(name).get<Value>() : std::move(plain);
   }
 };
 

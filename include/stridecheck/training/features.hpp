@@ -75,6 +75,32 @@ inline void add_layer_features(TrainingFeatures& features, const TrainingCase& p
   add("empty", [](const Layer& layer) { return layer.parameters[0].layout.size() == 0; }, to_vector);
 }
 
+/// Their repairs enlarge a case. Without them a fault of padding would seem to need nothing, and steer all else away.
+inline void add_padding_features(TrainingFeatures& features, const TrainingCase& plan) {
+  const auto add = [&](std::string_view name, auto is_so, auto grown) {
+    const auto has = [is_so](const TrainingCase& c, const Layer& layer) {
+      return std::ranges::any_of(layer.parameters,
+                                 [&](const ParameterSpec& spec) { return is_so(spec.layout.size(), c.world); });
+    };
+    add_for_each(features, plan, name, layers_in, has, [grown](TrainingCase& c, Layer& layer) {
+      if (!has_free_shape(layer.kind)) {
+        c.width = grown(c.width, c.world);
+        return;
+      }
+      Layout& layout = layer.parameters[0].layout;
+      Shape shape = layout.shape.empty() ? Shape{1} : layout.shape;
+      shape.back() = grown(shape.back(), c.world);
+      layout = refit(layout, shape);
+    });
+  };
+  add(
+      "indivisible", [](std::int64_t size, int world) { return size % world != 0; },
+      [](std::int64_t size, int world) { return (size + world - 1) / world * world; });
+  add(
+      "smaller_than_world", [](std::int64_t size, int world) { return size > 0 && size < world; },
+      [](std::int64_t /*size*/, int world) { return std::int64_t{world} + 1; });
+}
+
 inline void add_recipe_features(TrainingFeatures& features, const TrainingCase& plan) {
   using Case = TrainingCase;
   // Families and their members, so that a fault of the whole family is one finding.
@@ -192,6 +218,7 @@ inline std::vector<Feature<TrainingCase>> features_as_they_are(const TrainingCas
   add_recipe_features(features, plan);
   add_option_features(features, plan);
   add_layer_features(features, plan);
+  add_padding_features(features, plan);
   add_layout_features(features, plan);
   return features.take();
 }

@@ -61,6 +61,17 @@ void offer_simpler_layouts(ShrinkList<Case>& shrinks, Case drawn) {
   }
 }
 
+/// The steps of a case that is one list of tensors, or of actions on them.
+template <class Case, class Item>
+std::vector<Case> smaller_lists(const Case& drawn, std::vector<Item> Case::* list) {
+  ShrinkList<Case> shrinks(drawn);
+  shrinks.offer_removals(list);
+  shrinks.offer_lower(&Case::world, 2);
+  offer_simpler_layouts(shrinks, drawn);
+  shrinks.offer([](Case& c) { c.seed = 0; });
+  return shrinks.take();
+}
+
 /// The layouts of a case's list of tensors.
 inline std::vector<Layout*> pointers_to(std::vector<Layout>& layouts) {
   std::vector<Layout*> pointers;

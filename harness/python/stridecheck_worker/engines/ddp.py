@@ -19,6 +19,15 @@ CONTRACT = [
         "when": ["complex", "loss_scaling"],
     },
 ]
+if torch.cuda.is_available():
+    CONTRACT.append(
+        {
+            "reason": "NCCL reduces no sparse tensors",
+            "source": "allreduce_sparse in torch/csrc/distributed/c10d/ProcessGroupNCCL.cpp",
+            "message": "does not support all_reduce with sparse tensors",
+            "when": ["sparse"],
+        }
+    )
 
 
 class MixedPrecision(nn.Module):

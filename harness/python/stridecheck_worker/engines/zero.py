@@ -99,7 +99,7 @@ class Engine:
         optimizer = self.engine.optimizer
         if self.plan.scaling is not None and hasattr(optimizer, "loss_scaler"):
             optimizer.loss_scaler.raise_error_at_min_scale = False
-        losses = []
+        losses: list[float] = []
         for batch in batches:
             if self.plan.options.get("managed_gradient_accumulation", True) and (
                 self.plan.sets_windows_by_hand or self.plan.options.get("manual_boundary")
