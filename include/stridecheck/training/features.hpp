@@ -162,6 +162,14 @@ inline void add_option_features(TrainingFeatures& features, const TrainingCase& 
                  [key = option](TrainingCase& c) { c.engine.erase(key); });
 }
 
+/// Every rank leaves out something of its own, as when ranks route their data to different experts.
+inline bool is_routed(const TrainingCase& plan, const Step& step) {
+  for (int rank = 0; rank < plan.world; ++rank) {
+    if (std::ranges::count(step.unused, rank, &Unused::rank) == 0) return false;
+  }
+  return true;
+}
+
 inline void add_schedule_features(TrainingFeatures& features, const TrainingCase& plan) {
   using Case = TrainingCase;
   const auto add = [&](std::string_view name, auto test, auto edit) {
@@ -193,16 +201,27 @@ inline void add_schedule_features(TrainingFeatures& features, const TrainingCase
   add(
       "unused", [](const Case& /*c*/, const Step& step) { return !step.unused.empty(); },
       [](Case& /*c*/, Step& step) { step.unused.clear(); });
-  for (const auto part : {&Unused::rank, &Unused::micro_batch}) {
-    add(
-        part == &Unused::rank ? "unused_by_rank" : "unused_by_micro_batch",
-        [part](const Case& /*c*/, const Step& step) {
-          return std::ranges::any_of(step.unused, [&](const Unused& unused) { return (unused.*part).has_value(); });
-        },
-        [part](Case& /*c*/, Step& step) {
-          for (Unused& unused : step.unused) (unused.*part).reset();
-        });
-  }
+  const auto names = [](const Step& step, std::optional<int> Unused::* part) {
+    return std::ranges::any_of(step.unused, [&](const Unused& unused) { return (unused.*part).has_value(); });
+  };
+  const auto forget = [](std::optional<int> Unused::* part) {
+    return [part](Case& /*c*/, Step& step) {
+      for (Unused& unused : step.unused) (unused.*part).reset();
+    };
+  };
+  add(
+      "unused_by_micro_batch",
+      [names](const Case& /*c*/, const Step& step) { return names(step, &Unused::micro_batch); },
+      forget(&Unused::micro_batch));
+  // Two features, since ranks that do as much as each other fail in other ways than ranks that do not.
+  add(
+      "unused_by_rank",
+      [names](const Case& c, const Step& step) { return names(step, &Unused::rank) && !is_routed(c, step); },
+      forget(&Unused::rank));
+  add("routed", is_routed, [](Case& /*c*/, Step& step) {
+    std::erase_if(step.unused, [](const Unused& unused) { return unused.rank > 0; });
+    for (Unused& unused : step.unused) unused.rank.reset();
+  });
   features.add(plan.resume.has_value(), "resume", [](Case& c) { c.resume.reset(); });
   features.add(plan.resume && (plan.resume->world_before || plan.resume->world_after), "another_world",
                [](Case& c) { c.resume = {c.resume->after_steps}; });

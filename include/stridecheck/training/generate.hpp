@@ -150,6 +150,12 @@ class TrainingDraw {
       if (dice_.percent(45)) unused.rank = dice_.between(0, plan_.world - 1);
       if (dice_.percent(45)) unused.micro_batch = dice_.between(0, window - 1);
     }
+    if (leaves_out && dice_.percent(20)) {
+      step.unused.clear();
+      const int first = any_layer();
+      for (int rank = 0; rank < plan_.world; ++rank)
+        step.unused.push_back({(first + rank) % static_cast<int>(plan_.layers.size()), rank});
+    }
     const bool is_huge = !aims_at_exact_ && dice_.percent(4);
     if (is_huge || (plan_.scaling && dice_.percent(30))) {
       step.spike = {is_huge ? SpikeKind::huge : dice_.pick({SpikeKind::inf, SpikeKind::negative_inf, SpikeKind::nan}),

@@ -57,7 +57,7 @@ class Engine(TorchLoop):
                 *LACKS,
                 ["ranks_start_apart"],  # Its manual has each rank start from the same seed.
                 # An unused gradient is then zero or absent, by whether the rest of its group was used.
-                ["momentum|weight_decay|adaptive", "unused_by_rank"],
+                ["momentum|weight_decay|adaptive", "unused_by_rank|routed"],
             ],
         }
 

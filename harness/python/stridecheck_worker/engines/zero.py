@@ -126,8 +126,12 @@ class Engine:
     def weights(self) -> list[torch.Tensor]:
         if self.plan.options.get("stage") != 3:
             return list(self.model.places())
-        with deepspeed.zero.GatheredParameters(list(self.model.parameters())):
-            return [parameter.detach().clone() for parameter in self.model.places()]
+        weights = []
+        # One at a time: given several, older releases wait only for the last, and Gloo may finish in any order.
+        for parameter in self.model.places():
+            with deepspeed.zero.GatheredParameters(parameter):
+                weights.append(parameter.detach().clone())
+        return weights
 
     def save(self, folder: str) -> None:
         self.engine.save_checkpoint(folder)

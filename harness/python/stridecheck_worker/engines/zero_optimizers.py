@@ -1,7 +1,9 @@
 """Builds DeepSpeed's own Adam, before any rank or deadline exists."""
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 from ..subject import Unusable
 
@@ -14,6 +16,8 @@ for name in sys.argv[1:]:
 
 def build(device: str) -> None:
     """In another process, since building for a GPU starts CUDA. A rank then only loads what is built."""
+    # DeepSpeed installs ninja beside its Python, and looks for it on PATH at every load.
+    os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
     command = [sys.executable, "-c", BUILD, "CPUAdamBuilder", "FusedAdamBuilder"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
