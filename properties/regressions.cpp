@@ -35,7 +35,7 @@ std::set<std::string> subjects() {
 
 /// Null if the program could not run.
 Json report_of(const std::string& arguments) {
-  const testing::ScratchFolder folder;
+  const ScratchFolder folder;
   const auto report = folder.path() / "report.json";
   const std::string command = cat("cd ", shell_word(SOURCE_DIR), " && ", shell_word(PROGRAM), ' ', arguments,
                                   " --json ", shell_word(report.string()), " >/dev/null");
@@ -90,6 +90,7 @@ TEST_CASE("every regression case names its source and has a twin that must pass"
       CHECK(json.at("verdict") == "match");
     } else {
       CHECK(json.contains("source"));
+      CHECK(json.contains("verdict") != json.contains("seen"));
       CHECK(files.contains(std::filesystem::path(file).replace_extension(".twin.json").string()));
     }
   }

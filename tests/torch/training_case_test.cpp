@@ -55,6 +55,7 @@ TEST_CASE("training draws reach every dimension") {
   std::set<std::string> seen;
   for_all(cases_of<Offload>("train", 2), 1500, [&](const Offload::Case& drawn) {
     for (const std::string& feature : Space<Offload>::feature_names(drawn)) seen.insert(feature);
+    seen.insert(cat("stage=", std::get<TrainingCase>(drawn.held).option("stage", 0)));
   });
   for (const char* feature : {"linear",
                               "convolution",

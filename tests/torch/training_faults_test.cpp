@@ -67,7 +67,7 @@ TEST_CASE("planted faults in a model's start are caught after initialisation", "
 
 TEST_CASE("planted gradient faults are caught from the weights alone", "[planted][training]") {
   expect(check_sharding<Engine<EngineFault::bfloat16_gradient_one_percent_off>>, "bfloat16");
-  expect(check_sharding<Engine<EngineFault::doubles_gradients_under_adam>>, "adaptive", Verdict::mismatch, 100);
+  expect(check_sharding<Engine<EngineFault::doubles_gradients_under_adam>>, "adam", Verdict::mismatch, 100);
   expect(check_embedding<Engine<EngineFault::unties>>, "tied");
   const Finding summed =
       expect(check_sharding<Engine<EngineFault::sums_instead_of_averaging>>, "", Verdict::mismatch, 10);
