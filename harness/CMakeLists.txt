@@ -11,13 +11,24 @@ foreach(list IN LISTS known_lists)
 endforeach()
 configure_file(shipped_lists.cpp.in shipped_lists.cpp @ONLY)
 
-# Only the suite files, bridge/subjects.cpp and machine.cpp include LibTorch.
+# Only the suite files, bridge/subjects.cpp, nccl_raw/entry.cpp and machine.cpp include LibTorch.
 set(unhurried main.cpp run_commands.cpp info_commands.cpp export_command.cpp catalogue.cpp machine.cpp bridge/interpreter.cpp)
-add_executable(stridecheck training_suites.cpp collectives_suite.cpp bridge/subjects.cpp ${unhurried}
+add_executable(stridecheck training_suites.cpp collectives_suite.cpp bridge/subjects.cpp nccl_raw/entry.cpp ${unhurried}
   ${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp)
 target_include_directories(stridecheck PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(stridecheck PRIVATE own_torch CLI11::CLI11)
-set_source_files_properties(training_suites.cpp bridge/subjects.cpp PROPERTIES COMPILE_OPTIONS -O1)
+if(TARGET stridecheck::cuda)
+  # The copy that LibTorch loads goes first: a process holds only one.
+  find_library(nccl_library libnccl.so.2 HINTS ${torch_folder}/../../nvidia/nccl/lib ${torch_folder} NO_CMAKE_PATH NO_CACHE)
+  get_target_property(nccl_version stridecheck_nccl_headers STRIDECHECK_NCCL_VERSION)
+  if(nccl_library AND nccl_version GREATER_EQUAL 22800)
+    find_package(CUDAToolkit REQUIRED)
+    target_link_libraries(stridecheck PRIVATE ${nccl_library} CUDA::cudart_static)
+    set_source_files_properties(nccl_raw/entry.cpp PROPERTIES COMPILE_DEFINITIONS STRIDECHECK_RAW_NCCL)
+    set_target_properties(stridecheck PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  endif()
+endif()
+set_source_files_properties(training_suites.cpp bridge/subjects.cpp nccl_raw/entry.cpp PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(${unhurried} PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp PROPERTIES COMPILE_OPTIONS -Wno-overlength-strings)
 install(TARGETS stridecheck)

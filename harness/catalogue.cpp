@@ -48,6 +48,7 @@ const std::vector<Described>& subjects() {
   static const std::vector<Described> all{
       {"gloo", "PyTorch's ProcessGroupGloo, on the CPU"},
       {"nccl", "PyTorch's ProcessGroupNCCL, on GPUs"},
+      {"nccl-raw", "NCCL's own API on pointers, on GPUs: groups, split communicators, graphs, each algorithm"},
       {"safe", "<stridecheck/safe.hpp> over either: the remedy, and the control that must pass"},
       {"libtorch", "a small sharded trainer on LibTorch's own parts, over either: the control for training"},
       {"ddp", "PyTorch's DistributedDataParallel, with GradScaler", training},

@@ -32,6 +32,7 @@ struct Entry {
 using Entries = std::vector<Entry>;
 
 Entries collectives_entries();
+Entry nccl_raw_entry();
 Entries training_entries();
 
 const std::vector<Described>& suites();

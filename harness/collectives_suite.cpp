@@ -12,7 +12,8 @@ namespace stridecheck::program {
 
 Entries collectives_entries() {
   using namespace stridecheck::subjects;
-  return {entry_for<Collectives, Gloo>(), entry_for<Collectives, Nccl>(), entry_for<Collectives, Safe>()};
+  return {entry_for<Collectives, Gloo>(), entry_for<Collectives, Nccl>(), nccl_raw_entry(),
+          entry_for<Collectives, Safe>()};
 }
 
 }  // namespace stridecheck::program

@@ -28,7 +28,9 @@ target_compile_options(check_macro PRIVATE -O0)
 
 # With a CPU LibTorch the NCCL code cannot be linked, but it can still be compiled.
 if(TARGET stridecheck_nccl_headers AND NOT TARGET stridecheck::cuda)
-  add_library(nccl_compiles OBJECT ${PROJECT_SOURCE_DIR}/harness/machine.cpp)
+  add_library(nccl_compiles OBJECT ${PROJECT_SOURCE_DIR}/harness/nccl_raw/entry.cpp)
+  get_target_property(nccl_version stridecheck_nccl_headers STRIDECHECK_NCCL_VERSION)
+  target_compile_definitions(nccl_compiles PRIVATE $<$<VERSION_GREATER_EQUAL:${nccl_version},22800>:STRIDECHECK_RAW_NCCL>)
   target_link_libraries(nccl_compiles PRIVATE own_torch stridecheck_nccl_headers)
   target_compile_options(nccl_compiles PRIVATE -O0)
 elseif(NOT TARGET stridecheck::cuda)

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <stridecheck/layout/record.hpp>
 #include <stridecheck/run/subject.hpp>
 #include <stridecheck/search/condition.hpp>
-#include <stridecheck/training/record.hpp>
 #include <string>
 #include <utility>
 #include <vector>

@@ -23,6 +23,12 @@ def test_plain_python_on_one_device_agrees_with_the_cpp_reference(stridecheck):
     assert report["verdicts"]["match"] >= 0.9 * report["cases"]
 
 
+def test_the_bound_allows_for_the_cancellation_in_attentions_gradient(stridecheck):
+    members = {"layers": [{"kind": "attention"}], "seed": 1134559012, "tokens": 4, "vocabulary": 1, "width": 3}
+    case = training_case(stridecheck.folder, "keys", **members, steps=[{}, {}], resume={"world_before": 1})
+    assert stridecheck("replay", case, "--subject", "ddp").returncode == 0
+
+
 def test_the_example_adapter_passes(stridecheck):
     status, report = stridecheck.report("run", "--subject", f"python:{EXAMPLES}/engine.py", "--cases", 20, "--seed", 1)
     assert (status, report["cases"]) == (0, 80)

@@ -11,16 +11,25 @@ using Catch::Matchers::ContainsSubstring;
 
 namespace {
 
+struct HasSettings {
+  static CollectiveSpec spec() { return {.settings = {{"launch", {"grouped", "graph"}}}}; }
+};
+
+struct TakesPointers {
+  static CollectiveSpec spec() { return {.lacks = {"complex", "negative", "overlap", "gaps", "permuted"}}; }
+};
+
 template <class Test>
 void for_all_cases(std::uint64_t count, std::initializer_list<int> worlds, Test test) {
   for (const int world : worlds) {
     for (const std::string_view operation : operation_names) {
       if (world == 1 && operation == "send") continue;
-      for_all(Collectives::generate({world, Device::cpu, std::string(operation)}), count,
-              [&](const CollectiveCase& call) {
-                CAPTURE(compact_text(call));
-                test(call);
-              });
+      for_all(
+          Collectives::generate({world, Device::cuda, std::string(operation), Collectives::declared<HasSettings>()}),
+          count, [&](const CollectiveCase& call) {
+            CAPTURE(compact_text(call));
+            test(call);
+          });
     }
   }
 }
@@ -83,6 +92,29 @@ TEST_CASE("layouts are drawn apart for each rank and argument, and sometimes ali
   });
   CHECK(apart > 10);
   CHECK(alike > 10);
+}
+
+TEST_CASE("what a subject lacks is neither drawn nor taken from a file, and timing is drawn for GPUs alone") {
+  const Json declared = Collectives::declared<TakesPointers>();
+  std::map<Device, int> timed;
+  int with_offsets = 0;
+  for (const Device device : {Device::cpu, Device::cuda}) {
+    for_all(Collectives::generate({3, device, "all_gather", declared}), 200, [&](const CollectiveCase& call) {
+      CAPTURE(compact_text(call));
+      CHECK_NOTHROW(Collectives::bind(call, declared));
+      for (const auto& [slot, layout] : call.layouts) {
+        CHECK(layout.is_contiguous());
+        with_offsets += layout.offset > 0 ? 1 : 0;
+      }
+      timed[device] += call.timing != Timing{} ? 1 : 0;
+    });
+  }
+  CHECK(with_offsets > 50);
+  CHECK(timed[Device::cpu] == 0);
+  CHECK(timed[Device::cuda] > 10);
+  CHECK_THROWS_WITH(Collectives::bind({.dtype = Dtype::complex64}, declared), ContainsSubstring("has complex"));
+  CHECK_THROWS_WITH(Collectives::bind({.settings = {{"launch", "grahp"}}}, Collectives::declared<HasSettings>()),
+                    ContainsSubstring("mean \"graph\""));
 }
 
 TEST_CASE("every order of reduction meets the oracle, which is exact where it says so and checks most elements") {
@@ -159,6 +191,8 @@ TEST_CASE("a case that cannot be run is refused with the place and the cause") {
   CHECK_THROWS_WITH(read(call + R"("dtype": "flaot32")"),
                     ContainsSubstring("case.dtype") && ContainsSubstring("mean \"float32\""));
   CHECK_THROWS_WITH(read(call + R"("root": 1)"), ContainsSubstring("means nothing"));
+  CHECK_THROWS_WITH(read(call + R"("timing": {"late_rank": 2})"), ContainsSubstring("below 2"));
+  CHECK_THROWS_WITH(read(call + R"("timing": {"microseconds": 1e9})"), ContainsSubstring("case.timing.microseconds"));
   CHECK_THROWS_WITH(read(call + R"("world": 9)"), ContainsSubstring("from 1 to 8"));
   CHECK_THROWS_WITH(read(call + R"("dtype": "complex64", "reduce_op": "max")"),
                     ContainsSubstring("no max of complex64"));

@@ -4,6 +4,7 @@
 #include "catch_fault.hpp"
 #include "planted_components.hpp"
 #include "planted_engines.hpp"
+#include "planted_races.hpp"
 
 using Catch::Matchers::ContainsSubstring;
 using planted::EngineFault;
@@ -83,6 +84,35 @@ TEST_CASE("planted offload faults are caught", "[planted][training]") {
   expect(check_offload<planted::Offloader<files_hold_half>>, "file");
   expect(check_offload<Engine<EngineFault::offload_drops_first_micro_batch>>, "", Verdict::mismatch, 20);
   expect(check_offload<Engine<EngineFault::offload_replays_stale_gradient>>, "unused");
+}
+
+TEST_CASE("planted stream races are caught by drawn timing, and their twins pass", "[planted][races][gpu]") {
+  using enum planted::Race;
+  using planted::StreamedAllReduce;
+  using planted::StreamedOffloader;
+  if (stridecheck::detail::usable_gpus() == 0) SKIP("there is no GPU, or this build has no NCCL");
+  const ScratchFolder folder;
+  stridecheck::Options options{
+      .world = 1, .device = stridecheck::Device::cuda, .seed = 1, .cases = 100, .out = folder.path(), .quiet = true};
+  const auto expect_race = [&](Check racy, Check twin, const std::string& timing) {
+    const stridecheck::Result result = racy(options);
+    CAPTURE(result);
+    const auto finding = std::ranges::find_if(
+        result.findings, [&](const Finding& found) { return stridecheck::detail::contains(found.trigger, timing); });
+    CHECK(finding != result.findings.end());
+    if (finding == result.findings.end()) return;
+    stridecheck::Options again = options;
+    again.replay.assign(20, finding->case_file);
+    CHECK(racy(again).new_findings() == 20);
+    CHECK_THAT(twin(again), stridecheck::Passes());
+  };
+  expect_race(stridecheck::check_collectives<StreamedAllReduce<misses_stream_wait>>,
+              stridecheck::check_collectives<StreamedAllReduce<none>>, "late_inputs");
+  expect_race(check_offload<StreamedOffloader<reads_host_early>>, check_offload<StreamedOffloader<none>>,
+              "accumulation");
+  expect_race(check_offload<StreamedOffloader<frees_too_soon>>, check_offload<StreamedOffloader<none>>, "late_streams");
+  CHECK_THAT(stridecheck::check_collectives<StreamedAllReduce<none>>(options), stridecheck::Passes());
+  CHECK_THAT(check_offload<StreamedOffloader<none>>(options), stridecheck::Passes());
 }
 
 TEST_CASE("planted loss-scaling faults are caught", "[planted][training]") {

@@ -62,6 +62,12 @@ class CollectiveCall {
     // clang-format on
   }
 
+  [[nodiscard]] std::vector<at::Tensor> storages() const {
+    std::vector<at::Tensor> all;
+    for (const Allocation& allocation : allocations_) all.push_back(allocation.bytes);
+    return all;
+  }
+
   /// The original storages, whatever the subject has bound its arguments to: other views of them see only that.
   [[nodiscard]] Observation observe() const {
     Observation observation;

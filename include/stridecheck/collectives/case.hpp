@@ -7,6 +7,8 @@
 #include <stridecheck/collectives/reduce_op.hpp>
 #include <stridecheck/layout/dtype.hpp>
 #include <stridecheck/layout/layout.hpp>
+#include <stridecheck/search/timing.hpp>
+#include <string>
 #include <vector>
 
 namespace stridecheck {
@@ -21,6 +23,9 @@ struct Slot {
 
   auto operator<=>(const Slot&) const = default;
 };
+
+/// A subject's own ways to make a call, by name. One that is not here has its plain value.
+using CallSettings = std::map<std::string, std::string>;
 
 /// One collective call on every rank, with all of its inputs fixed.
 struct CollectiveCase {
@@ -40,6 +45,8 @@ struct CollectiveCase {
   int exponent = 0;          ///< Exact floating values are multiples of 2^exponent.
   std::uint32_t seed = 0;
   std::map<Slot, Layout> layouts{};  ///< A tensor that is not here is contiguous.
+  Timing timing{};
+  CallSettings settings{};
 
   bool operator==(const CollectiveCase&) const = default;
 };

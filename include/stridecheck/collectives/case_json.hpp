@@ -76,6 +76,18 @@ inline void read_sizes(const Field& field, CollectiveCase& call) {
       flag("extra_piece", signature(call.operation).input != Form::tensor && !call.in_place && call.splits.empty());
 }
 
+inline void read_manner(const Field& field, CollectiveCase& call) {
+  if (const auto timing = field.find("timing")) {
+    call.timing = read_value<Timing>(*timing);
+    if (call.timing.late_rank >= call.world) timing->fail(cat("late_rank must be below ", call.world));
+  }
+  if (const auto settings = field.find("settings")) {
+    settings->require_object();
+    for (const auto& item : settings->json().items())
+      call.settings[item.key()] = lowercase(settings->at(item.key()).text());
+  }
+}
+
 inline void read_slot_layout(const Field& entry, const std::vector<Buffer>& buffers, CollectiveCase& call) {
   entry.allow_only({"rank", "argument", "index", "strides", "offset", "conjugate", "negative"});
   Slot slot{entry.at("rank").integer(0, call.world - 1)};
@@ -113,6 +125,8 @@ inline void to_json(Json& json, const CollectiveCase& call) {
   if (call.full_range) json["full_range"] = true;
   if (call.exponent != 0) json["exponent"] = call.exponent;
   if (call.seed != 0) json["seed"] = call.seed;
+  if (call.timing != Timing{}) json["timing"] = detail::write_value(call.timing);
+  if (!call.settings.empty()) json["settings"] = call.settings;
   for (const auto& [slot, layout] : call.layouts) {
     Json entry{{"rank", slot.rank}};
     if (slot.argument != Argument::tensor)
@@ -126,7 +140,7 @@ inline void to_json(Json& json, const CollectiveCase& call) {
 inline void from_json(const Json& json, CollectiveCase& call) {
   const detail::Field field(json, "case");
   field.allow_only({"operation", "world", "dtype", "shape", "reduce_op", "factor", "root", "peer", "splits", "stacked",
-                    "in_place", "extra_piece", "full_range", "exponent", "seed", "layouts"});
+                    "in_place", "extra_piece", "full_range", "exponent", "seed", "layouts", "timing", "settings"});
   call = {.operation = field.at("operation").choice<Operation>("operation", detail::operation_names)};
   if (const auto dtype = field.find("dtype")) call.dtype = detail::read_dtype(*dtype);
   detail::read_ranks(field, call);
@@ -137,6 +151,7 @@ inline void from_json(const Json& json, CollectiveCase& call) {
     call.exponent = exponent->integer(detail::lowest_exponent, detail::highest_exponent);
   if (const auto seed = field.find("seed"))
     call.seed = seed->integer<std::uint32_t>(0, std::numeric_limits<std::uint32_t>::max());
+  detail::read_manner(field, call);
   detail::drop_what_has_no_effect(call);
   if (const auto layouts = field.find("layouts")) {
     const auto buffers = detail::all_buffers(call);

@@ -23,6 +23,7 @@ inline std::string call_text(const CollectiveCase& call) {
   }
   if (!call.splits.empty()) arguments.push_back("splits " + bracketed(call.splits));
   if (call.in_place) arguments.emplace_back("in place");
+  for (const auto& [setting, value] : call.settings) arguments.push_back(cat(setting, ' ', value));
   return cat(name(call.operation), '(', join(arguments), ") on ", counted(call.world, "rank"), ", ", name(call.dtype),
              ", ", call.full_range ? "full-range values" : "exact values");
 }
@@ -33,6 +34,7 @@ inline std::vector<std::string> describe_collective(const CollectiveCase& call) 
   const std::vector<Buffer> buffers = all_buffers(call);
   const bool list_all = buffers.size() <= most_listed;
   std::vector<std::string> lines{call_text(call)};
+  if (call.timing != Timing{}) lines.push_back("timing " + compact_text(write_value(call.timing)));
   for (const Buffer& buffer : buffers) {
     if (!list_all && !call.layouts.contains(buffer.slot)) continue;
     lines.push_back(cat("rank ", buffer.slot.rank, "  ", std::left, std::setw(10), argument_text(call, buffer.slot),
@@ -62,6 +64,8 @@ inline std::vector<std::string> collective_labels(const CollectiveCase& call) {
   note(!call.splits.empty(), "forms/uneven");
   note(call.stacked, "forms/stacked");
   note(call.in_place, "forms/in_place");
+  for (const std::string& feature : timing_names(call)) labels.insert("timing/" + feature);
+  for (const auto& [setting, value] : call.settings) labels.insert(cat("settings/", setting, '=', value));
   return {labels.begin(), labels.end()};
 }
 

@@ -79,6 +79,7 @@ inline void keep_ranks(CollectiveCase& call, const std::vector<int>& kept) {
   call.world = static_cast<int>(kept.size());
   if (signature(call.operation).has_root) call.root = renamed(old.root);
   if (call.operation == Operation::send) call.peer = renamed(old.peer);
+  if (old.timing.late_rank) call.timing.late_rank = std::min(renamed(*old.timing.late_rank), call.world - 1);
   call.layouts.clear();
   for (const auto& [slot, layout] : old.layouts) {
     const bool in_list = form_of(old, slot.argument) == Form::list;

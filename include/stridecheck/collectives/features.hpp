@@ -29,6 +29,7 @@ class CollectiveFeatures {
     features.add_arithmetic(call);
     features.add_sizes(call);
     features.add_forms(call);
+    features.add_manner(call);
     return std::move(features.list_);
   }
 
@@ -98,6 +99,12 @@ class CollectiveFeatures {
       std::swap(ranks[0], ranks[static_cast<std::size_t>(c.root)]);
       keep_ranks(c, ranks);
     });
+  }
+
+  void add_manner(const Case& call) {
+    add_timing_features(call, [this](auto... feature) { add(feature...); });
+    for (const auto& [setting, value] : call.settings)
+      add(true, cat(setting, '=', value), [key = setting](Case& c) { c.settings.erase(key); });
   }
 
   std::vector<Feature<Case>> list_;

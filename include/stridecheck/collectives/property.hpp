@@ -12,6 +12,8 @@
 #include <stridecheck/collectives/judge.hpp>
 #include <stridecheck/collectives/reference.hpp>
 #include <stridecheck/collectives/shrink.hpp>
+#include <stridecheck/collectives/spec.hpp>
+#include <stridecheck/run/pacer.hpp>
 #include <stridecheck/run/rank_executor.hpp>
 #include <string>
 #include <string_view>
@@ -39,6 +41,17 @@ struct Collectives {
     return device == Device::cuda ? detail::nccl_gaps() : detail::gloo_gaps();
   }
 
+  template <class Subject>
+  static Json declared() {
+    CollectiveSpec spec;
+    if constexpr (requires { CollectiveSpec(Subject::spec()); }) spec = Subject::spec();
+    return {{"collectives", detail::write_value(spec)}};
+  }
+
+  static void bind(const Case& call, const Json& declared) {
+    detail::require_within(detail::collective_spec(declared), call);
+  }
+
   static rc::Gen<Case> generate(const DrawRequest& request) {
     const auto operation =
         detail::Field(request.operation, "operation").choice<Operation>("operation", detail::operation_names);
@@ -46,8 +59,11 @@ struct Collectives {
       throw Error(detail::cat("cannot draw ", request.operation, " for ", detail::counted(request.world, "rank")));
     }
     return detail::structural_generator<Case>(
-        [operation, world = request.world](detail::Dice& dice) {
-          return detail::draw_collective(dice, operation, world);
+        [operation, request, spec = detail::collective_spec(request.declared)](detail::Dice& dice) {
+          Case call = detail::draw_collective(dice, operation, request.world);
+          if (request.device == Device::cuda) call.timing = detail::draw_timing(dice, request.world);
+          detail::fit_to(spec, dice, call);
+          return call;
         },
         shrink);
   }
@@ -62,9 +78,19 @@ struct Collectives {
 
   template <class Subject>
   static Observation run(Rank& rank, Subject& subject, const Case& call) {
-    detail::CollectiveCall invocation(call, rank);
-    invocation.invoke(subject);
-    return invocation.observe();
+    if constexpr (requires { subject.use_settings(call.settings); }) subject.use_settings(call.settings);
+    return detail::rehearsed(call, [&](const Case& made) {
+      detail::CollectiveCall invocation(made, rank);
+      if (made.timing == Timing{}) {
+        invocation.invoke(subject);
+      } else {
+        const auto storages = invocation.storages();
+        detail::Pacer pacer(made.timing, rank, storages);
+        pacer.pace(0, storages.size(), [&] { invocation.invoke(subject); });
+        pacer.finish();
+      }
+      return invocation.observe();
+    });
   }
 
   static detail::CollectiveReference reference(const Case& call, const ReferenceSetup& setup) {

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <optional>
 #include <stridecheck/layout/layout_json.hpp>
+#include <stridecheck/layout/record.hpp>
 #include <stridecheck/training/conform.hpp>
-#include <stridecheck/training/record.hpp>
 #include <vector>
 
 namespace stridecheck {

@@ -6,8 +6,9 @@
 #include <map>
 #include <span>
 #include <stridecheck/layout/layout_json.hpp>
+#include <stridecheck/layout/record.hpp>
+#include <stridecheck/search/timing.hpp>
 #include <stridecheck/training/layout_edits.hpp>
-#include <stridecheck/training/record.hpp>
 #include <string_view>
 #include <vector>
 
@@ -50,6 +51,7 @@ struct OffloadCase {
   std::uint32_t seed = 0;
   Dtype dtype = Dtype::float32;
   std::vector<OffloadAction> actions{};
+  Timing timing{};  ///< Of each action.
 
   bool operator==(const OffloadCase&) const = default;
 
@@ -58,6 +60,7 @@ struct OffloadCase {
     visit("seed", self.seed);
     visit("dtype", self.dtype);
     visit("actions", self.actions);
+    visit("timing", self.timing);
   }
 };
 
@@ -84,6 +87,7 @@ inline void conform(OffloadCase& drawn) {
     kept.push_back(action);
   }
   drawn.actions = std::move(kept);
+  detail::conform(drawn.timing, drawn.world);
 }
 
 }  // namespace stridecheck

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <map>
 #include <stridecheck/offload/case.hpp>
+#include <stridecheck/run/pacer.hpp>
 #include <stridecheck/training/part.hpp>
 #include <string>
 #include <vector>
@@ -51,6 +52,7 @@ struct OffloadPart : ComponentPart<OffloadCase> {
     for (int key = 0; key <= 2; ++key) {
       if (stored.contains(key)) add(Action::load, key);
     }
+    if (request.device == Device::cuda) drawn.timing = draw_timing(dice, request.world);
     conform(drawn);
     return drawn;
   }
@@ -70,6 +72,7 @@ struct OffloadPart : ComponentPart<OffloadCase> {
     features.add(accumulations(drawn) > 0, "accumulation", [](Case& c) {
       std::erase_if(c.actions, [](const Action& action) { return action.kind == Action::accumulate; });
     });
+    add_timing_features(drawn, [&](auto... feature) { features.add(feature...); });
     Case apart = drawn;
     features.add(give_each_store_its_own_key(apart), "reused_key", give_each_store_its_own_key);
     return features.take();
@@ -87,24 +90,7 @@ struct OffloadPart : ComponentPart<OffloadCase> {
 
   template <Offloader S>
   static Observation run(Rank& rank, const Case& drawn) {
-    S offloader(rank);
-    Observation observation;
-    for (std::size_t i = 0; i < drawn.actions.size(); ++i) {
-      const Action& action = drawn.actions[i];
-      const GuardedTensor guarded = tensor_for(drawn, i, rank.index(), rank.device());
-      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): a subject may take it by plain reference
-      at::Tensor tensor = guarded.tensor();
-      if (action.kind == Action::store) offloader.store(action.key, tensor, action.tier);
-      if (action.kind == Action::accumulate) offloader.accumulate(action.key, tensor);
-      if (action.kind == Action::load) offloader.load(action.key, tensor);
-      if (action.kind == Action::load)
-        observation.tensors[numbered("action", i)] = packed_on_host(guarded.tensor()).clone();
-      note_damage(observation, numbered("action", i), guarded,
-                  action.kind == Action::load ? Access::write : Access::read);
-      // The device's buffer goes on to its next use.
-      at::empty({0}, tensor.options().dtype(at::kByte)).set_(guarded.tensor().storage()).fill_(0x3C);
-    }
-    return observation;
+    return rehearsed(drawn, [&](const Case& made) { return run_once<S>(rank, made); });
   }
 
   static std::vector<Expectation> reference(const Case& drawn, const ReferenceSetup& setup) {
@@ -129,6 +115,33 @@ struct OffloadPart : ComponentPart<OffloadCase> {
   }
 
  private:
+  template <Offloader S>
+  static Observation run_once(Rank& rank, const Case& drawn) {
+    S offloader(rank);
+    std::vector<GuardedTensor> tensors;
+    std::vector<at::Tensor> storages;
+    for (std::size_t i = 0; i < drawn.actions.size(); ++i) {
+      tensors.push_back(tensor_for(drawn, i, rank.index(), rank.device()));
+      storages.push_back(tensors.back().bytes());
+    }
+    Pacer pacer(drawn.timing, rank, storages);
+    for (std::size_t i = 0; i < drawn.actions.size(); ++i) {
+      pacer.pace(i, 1, [&, &action = drawn.actions[i], tensor = tensors[i].tensor()]() mutable {
+        if (action.kind == Action::store) offloader.store(action.key, tensor, action.tier);
+        if (action.kind == Action::accumulate) offloader.accumulate(action.key, tensor);
+        if (action.kind == Action::load) offloader.load(action.key, tensor);
+      });
+    }
+    pacer.finish();
+    Observation observation;
+    for (std::size_t i = 0; i < drawn.actions.size(); ++i) {
+      const bool loads = drawn.actions[i].kind == Action::load;
+      if (loads) observation.tensors[numbered("action", i)] = tensors[i].tensor();
+      note_damage(observation, numbered("action", i), tensors[i], loads ? Access::write : Access::read);
+    }
+    return observation;
+  }
+
   static std::int64_t accumulations(const Case& drawn) {
     return std::ranges::count(drawn.actions, Action::accumulate, &Action::kind);
   }

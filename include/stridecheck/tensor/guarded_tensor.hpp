@@ -62,6 +62,9 @@ class GuardedTensor {
 
   [[nodiscard]] const at::Tensor& tensor() const { return allocation_.view; }
 
+  /// The whole storage with its guards, on the tensor's device.
+  [[nodiscard]] const at::Tensor& bytes() const { return allocation_.bytes; }
+
   /// The values that the tensor started with, packed on the CPU.
   [[nodiscard]] at::Tensor initial_values() const { return detail::elements_of(image_, image_.bytes()); }
 

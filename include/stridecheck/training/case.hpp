@@ -7,8 +7,8 @@
 #include <optional>
 #include <span>
 #include <stridecheck/layout/layout_json.hpp>
+#include <stridecheck/layout/record.hpp>
 #include <stridecheck/support/device.hpp>
-#include <stridecheck/training/record.hpp>
 #include <stridecheck/training/scaling.hpp>
 #include <string>
 #include <string_view>

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <stridecheck/layout/record.hpp>
 #include <stridecheck/search/condition.hpp>
 #include <stridecheck/training/case.hpp>
-#include <stridecheck/training/record.hpp>
 #include <string>
 #include <vector>
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <stridecheck/tensor/libtorch.hpp>
 #include <stridecheck/tensor/scalar_type.hpp>
@@ -16,7 +17,11 @@ class Forward {
  public:
   using Weights = std::span<const at::Tensor>;
 
-  Forward(const TrainingCase& plan, const Batch& batch) : plan_(plan), calls_(calls_of(plan, batch)) {}
+  /// Stands for the rounding of one intermediate result and of its gradient.
+  using Rounding = std::function<at::Tensor(const at::Tensor&, Dtype)>;
+
+  Forward(const TrainingCase& plan, const Batch& batch, Rounding rounded = {})
+      : plan_(plan), calls_(calls_of(plan, batch)), rounded_(std::move(rounded)) {}
 
   /// `weights` has one tensor for each place, and `buffers` one for each buffered probe.
   at::Tensor loss(Weights weights, Weights buffers) {
@@ -57,7 +62,7 @@ class Forward {
   }
 
   // Halving the input of attention keeps its softmax from being a step function.
-  static at::Tensor output(const Layer& layer, const at::Tensor& x, Weights w, Weights buffer) {
+  [[nodiscard]] at::Tensor output(const Layer& layer, const at::Tensor& x, Weights w, Weights buffer) const {
     switch (layer.kind) {
       case LayerKind::probe: return w[0];
       case LayerKind::buffered_probe: return w[0] * buffer[0];
@@ -68,11 +73,11 @@ class Forward {
         return at::embedding(w[0], x, layer.padding_idx.value_or(-1), false, layer.sparse);
       case LayerKind::position_embedding: return x + at::embedding(w[0], at::arange(x.size(0), x.device()));
       case LayerKind::norm: return normalise(x, w);
-      case LayerKind::attention: return attend(x / 2, w);
+      case LayerKind::attention: return attend(layer, x / 2, w);
       case LayerKind::head: return at::linear(x, w[0]);
       case LayerKind::encoder: break;
     }
-    const at::Tensor mixed = normalise(x / 2 + attend(x / 2, w), w.subspan(8));
+    const at::Tensor mixed = normalise(x / 2 + attend(layer, x / 2, w), w.subspan(8));
     return normalise(mixed + at::linear(at::gelu(at::linear(mixed, w[4], w[5])), w[6], w[7]), w.subspan(10));
   }
 
@@ -87,10 +92,18 @@ class Forward {
     return at::layer_norm(x, {x.size(1)}, w[0], w[1], 0.25);
   }
 
-  static at::Tensor attend(const at::Tensor& x, Weights w) {
+  // Its gradient is a difference of two terms that nearly cancel, whatever the weights. Each is rounded by itself.
+  [[nodiscard]] at::Tensor softmax(const Layer& layer, const at::Tensor& scores) const {
+    if (!rounded_) return scores.softmax(1);
+    const at::Tensor powers = (scores - scores.detach().amax(1, /*keepdim=*/true)).exp();
+    const Dtype dtype = dtype_in(plan_, layer);
+    return rounded_(powers, dtype) / rounded_(powers.sum(1, /*keepdim=*/true), dtype);
+  }
+
+  [[nodiscard]] at::Tensor attend(const Layer& layer, const at::Tensor& x, Weights w) const {
     const auto qkv = at::linear(x, w[0], w[1]).chunk(3, 1);
     const at::Tensor scores = qkv[0].matmul(qkv[1].t()) / std::sqrt(static_cast<double>(x.size(1)));
-    return at::linear(scores.softmax(1).matmul(qkv[2]), w[2], w[3]);
+    return at::linear(softmax(layer, scores).matmul(qkv[2]), w[2], w[3]);
   }
 
   // Adds nothing to the loss, and the spike, times the loss's own gradient, to one element of the weight's.
@@ -103,6 +116,7 @@ class Forward {
 
   const TrainingCase& plan_;
   std::vector<LayerCall> calls_;
+  Rounding rounded_;
   std::vector<at::Tensor> outputs_;
 };
 

@@ -142,6 +142,18 @@ class OneDeviceRun {
     return 2 * std::max(unit_roundoff(part_dtype(dtype)), unit_roundoff(Dtype::float32));
   }
 
+  Forward::Rounding intermediate_rounding() {
+    if (!shadow_) return {};
+    return [this](const at::Tensor& exact, Dtype dtype) {
+      const auto nudge = [this, dtype](const at::Tensor& value) {
+        return nudged(value, value.detach().abs() * rounding(dtype));
+      };
+      at::Tensor result = nudge(exact).clone();
+      if (result.requires_grad()) result.register_hook(nudge);
+      return result;
+    };
+  }
+
   Sums sum_gradients(int step, double scale) {
     const auto world = static_cast<std::size_t>(world_at(plan_, step));
     Sums sums{std::vector(world, std::vector<at::Tensor>(places_.size())), std::vector<at::Tensor>(places_.size()),
@@ -155,7 +167,7 @@ class OneDeviceRun {
         const at::Tensor& leaf = leaves[places_[i].owner];
         weights.push_back(is_complex(places_[i].dtype) ? at::view_as_complex(leaf) : leaf);
       }
-      const at::Tensor loss = Forward(plan_, batch).loss(weights, buffers_);
+      const at::Tensor loss = Forward(plan_, batch, intermediate_rounding()).loss(weights, buffers_);
       (loss * (scale / plan_.accumulation)).backward();
       const auto rank = static_cast<std::size_t>(batch.rank);
       const at::Tensor seen = loss.detach().to(at::kDouble).view({1});

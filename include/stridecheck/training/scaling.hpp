@@ -6,8 +6,8 @@
 #include <limits>
 #include <span>
 #include <stridecheck/layout/dice.hpp>
+#include <stridecheck/layout/record.hpp>
 #include <stridecheck/search/edit_list.hpp>
-#include <stridecheck/training/record.hpp>
 #include <string_view>
 
 namespace stridecheck {

@@ -5,9 +5,9 @@ from typing import Any
 
 from ..engines.zero_config import deepspeed_config
 from ..plan import CollectivePlan, EmbeddingPlan, Plan, Script, TensorPlan, backend_for
+from ..subject import BUILT_IN
 from .literals import literal
 from .specialise import Folder, specialise
-from ..subject import BUILT_IN
 
 SHARED = ("layers", "model", "one_device", "engines/torch_loop")
 RUNNERS = ("training", "embedding", "collectives", "requests", "export/checks")
