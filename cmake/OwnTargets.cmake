@@ -27,3 +27,35 @@ set(CMAKE_INSTALL_RPATH ${rapidcheck_folder} ${torch_folder})
 add_library(own_torch INTERFACE)
 target_link_libraries(own_torch INTERFACE own_settings
   $<IF:$<TARGET_EXISTS:stridecheck::cuda>,stridecheck::cuda,stridecheck::torch>)
+
+if(STRIDECHECK_TESTS OR TARGET stridecheck::cuda)
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(CMAKE_CUDA_COMPILER)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    execute_process(COMMAND nvidia-smi -L RESULT_VARIABLE no_gpu OUTPUT_QUIET ERROR_QUIET)
+    set(CMAKE_CUDA_ARCHITECTURES native)
+    if(no_gpu)
+      # Code that the driver compiles for whichever GPU the program later meets.
+      set(CMAKE_CUDA_ARCHITECTURES 75-virtual)
+    endif()
+  endif()
+  enable_language(CUDA)
+endif()
+
+function(stridecheck_use_kernels name)
+  set_target_properties(${name} PROPERTIES CUDA_STANDARD 20)
+  target_link_libraries(${name} PRIVATE own_settings stridecheck::kernels)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
+  target_compile_options(${name} PRIVATE -Xcompiler=-Wall,-Wextra,-Wshadow,-Wconversion,-O1
+    $<$<BOOL:${STRIDECHECK_WERROR}>:--Werror=all-warnings>)
+endfunction()
+
+# An empty library where the kernels cannot run, so that each program links it alike.
+if(CMAKE_CUDA_COMPILER AND TARGET stridecheck::cuda)
+  add_library(large_cases OBJECT ${PROJECT_SOURCE_DIR}/harness/large_cases.cu)
+  stridecheck_use_kernels(large_cases)
+else()
+  add_library(large_cases INTERFACE)
+endif()

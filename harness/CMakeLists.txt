@@ -16,7 +16,7 @@ set(unhurried main.cpp run_commands.cpp info_commands.cpp export_command.cpp cat
 add_executable(stridecheck training_suites.cpp collectives_suite.cpp bridge/subjects.cpp nccl_raw/entry.cpp ${unhurried}
   ${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp)
 target_include_directories(stridecheck PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(stridecheck PRIVATE own_torch CLI11::CLI11)
+target_link_libraries(stridecheck PRIVATE own_torch large_cases CLI11::CLI11)
 if(TARGET stridecheck::cuda)
   # The copy that LibTorch loads goes first: a process holds only one.
   find_library(nccl_library libnccl.so.2 HINTS ${torch_folder}/../../nvidia/nccl/lib ${torch_folder} NO_CMAKE_PATH NO_CACHE)

@@ -56,6 +56,8 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--time", options.seconds, "Time for the whole run")->type_name("SECONDS");
   command.add_option("--deadline", options.deadline, "Time for one case (default 10, and 20 on a GPU)")
       ->type_name("SECONDS");
+  command.add_option("--large", options.large, "On GPUs, draw tensors of up to this size (default: 64 MiB)")
+      ->type_name("GIB");
   repeatable("--known", arguments.known, "A known list; may be repeated (default: the shipped lists)")
       ->type_name("FILE|none");
   command.add_option("--accept", arguments.accept, "Add this run's findings to a known list")->type_name("FILE");

@@ -17,7 +17,7 @@ stridecheck_catch2_test(torch_tests
   torch/collective_case_test.cpp torch/collective_faults_test.cpp torch/interface_test.cpp
   torch/training_case_test.cpp torch/training_faults_test.cpp)
 target_include_directories(torch_tests PRIVATE ${PROJECT_SOURCE_DIR}/harness)
-target_link_libraries(torch_tests PRIVATE own_torch)
+target_link_libraries(torch_tests PRIVATE own_torch large_cases)
 target_precompile_headers(torch_tests PRIVATE <stridecheck/tensor/process_group.hpp> <nlohmann/json.hpp> <rapidcheck.h>)
 
 # Its tests fail on purpose; program/test_check_macro.py runs it.
@@ -38,6 +38,9 @@ elseif(NOT TARGET stridecheck::cuda)
 endif()
 
 add_subdirectory(kernels)
+
+add_executable(cases_benchmark EXCLUDE_FROM_ALL benchmarks/cases_benchmark.cpp)
+target_link_libraries(cases_benchmark PRIVATE own_torch large_cases)
 
 find_program(PYTEST pytest REQUIRED)
 add_test(NAME program_tests COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/program)

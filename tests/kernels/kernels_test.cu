@@ -152,6 +152,18 @@ TEMPLATE_TEST_CASE("a reduction is computed in place, and its worst error is tol
   }
 }
 
+TEMPLATE_TEST_CASE("a slice has the values of its place in the whole", "", Emulator, Gpu) {
+  auto machine = machine_or_skip<TestType>();
+  const Guarded<TestType> whole(Layout::contiguous({300}), Dtype::complex64, {});
+  const kernels::View tail{whole.view.storage, {{200}, {1}, 100}, Dtype::complex64, 100};
+  const kernels::Sources sources{{}, {{}}};
+  machine.fill(whole.view, {}, {});
+  whole.disturb(107);
+  CHECK(machine.verify(tail, sources, {.same_bits = true}).first_wrong == Indices{7});
+  machine.fill(tail, {}, {});
+  CHECK(machine.verify(whole.view, sources, {.same_bits = true}).wrong == 0);
+}
+
 TEST_CASE("what cannot be verified is refused") {
   const Emulator machine;
   const Guarded<Emulator> tensor({{4}, {0}}, Dtype::float32, {});

@@ -37,7 +37,7 @@ struct Emulator {
                                         kernels::Tolerance tolerance = {}) const {
     detail::Totals totals;
     detail::check_sources(view, expected, tolerance, &totals, *this);
-    return totals.summary(detail::part_count(view.dtype));
+    return totals.summary(detail::part_count(view.dtype), -view.first_index);
   }
 
   [[nodiscard]] kernels::Summary verify(const kernels::View& view, const kernels::View& expected,

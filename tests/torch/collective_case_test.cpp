@@ -205,5 +205,7 @@ TEST_CASE("a case that cannot be run is refused with the place and the cause") {
   CHECK_THROWS_WITH(read(call + R"("layouts": [{"rank": 0, "strides": [9223372036854775807, 1]}])"),
                     ContainsSubstring("whole number"));
   CHECK_THROWS_WITH(read(R"("operation": "all_reduce", "shape": [1e8, 1e8, 1e8])"), ContainsSubstring("at most"));
-  CHECK_THROWS_WITH(read(R"("operation": "all_gather", "shape": [1e8])"), ContainsSubstring("MiB"));
+  CHECK_THROWS_WITH(read(call + R"("layouts": [{"rank": 0, "strides": [6e10, 6e10]}])"), ContainsSubstring("spans"));
+  CHECK_THROWS_WITH(Collectives::bind(read(R"("operation": "all_gather", "shape": [1e8])"), {}),
+                    ContainsSubstring("MiB"));
 }

@@ -142,6 +142,30 @@ TEST_CASE("planted faults on a GPU get their verdicts", "[planted][gpu]") {
   CHECK_THAT(assertion.outcome.output, ContainsSubstring("device-side assert"));
 }
 
+TEST_CASE("the kernels give planted faults in large cases their verdicts", "[planted][large][gpu]") {
+  if (stridecheck::detail::usable_gpus() == 0 || stridecheck::detail::DeviceChecks::make == nullptr)
+    SKIP("there is no GPU, or this build has no NCCL or no nvcc");
+  const ScratchFolder folder;
+  const auto replay = [&](stridecheck::testing::Check check, const std::string& members) {
+    const auto path = folder.path() / "large.json";
+    stridecheck::detail::write_file(
+        path, R"({"format": 1, "suite": "collectives", "case": {"world": 1, "shape": [300, 1000], )" + members + "}}");
+    return check({.device = Device::cuda, .replay = {path}, .quiet = true});
+  };
+  const std::string all_reduce = R"("operation": "all_reduce")";
+  CHECK(replay(check_collectives<AfterAllReduce<write_past_the_end>>, all_reduce).count(Verdict::corruption) == 1);
+  CHECK(replay(check_collectives<ClobbersInput>, R"("operation": "reduce_scatter")").count(Verdict::corruption) == 1);
+  CHECK_THAT(stridecheck::detail::cat(replay(check_collectives<AfterAllReduce<spoil_on_last_rank>>, all_reduce)),
+             ContainsSubstring("1 number wrong") && ContainsSubstring("first at [0, 0]"));
+  if (stridecheck::detail::gpu_gibibytes() < 64) SKIP("the 32-bit fault needs a GPU of 64 GiB");
+  const Result result = check_collectives<CountsIn32Bits>(
+      {.world = 1, .device = Device::cuda, .seed = 1, .cases = 150, .out = folder.path(), .quiet = true, .large = 8});
+  CAPTURE(result);
+  REQUIRE_FALSE(result.findings.empty());
+  CHECK(result.findings[0].outcome.verdict == Verdict::mismatch);
+  CHECK(result.findings[0].elements >= std::int64_t{1} << 31);
+}
+
 TEST_CASE("a planted stall on a GPU is a hang of the rank that stalled", "[planted][gpu]") {
   if (stridecheck::detail::usable_gpus() == 0) SKIP("there is no GPU, or this build has no NCCL");
   const ScratchFolder folder;

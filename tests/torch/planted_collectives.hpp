@@ -243,4 +243,16 @@ struct TakesPeersAlong : Base {
   }
 };
 
+/// Counts the elements of its own piece in 32 bits.
+struct CountsIn32Bits : Base {
+  using Base::Base;
+  static stridecheck::CollectiveSpec spec() { return {.lacks = {"extra_piece", "overlap", "gaps", "permuted"}}; }
+
+  void all_gather_into_tensor(at::Tensor& output, at::Tensor& input) const {
+    safe.all_gather_into_tensor(output, input);
+    const std::int64_t counted = input.numel() & 0x7FFFFFFF;
+    if (counted < input.numel()) output.view({-1}).slice(0, counted).zero_();
+  }
+};
+
 }  // namespace planted

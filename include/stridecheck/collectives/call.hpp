@@ -5,6 +5,7 @@
 #include <stridecheck/collectives/buffers.hpp>
 #include <stridecheck/collectives/concepts.hpp>
 #include <stridecheck/collectives/inputs.hpp>
+#include <stridecheck/run/pacer.hpp>
 #include <stridecheck/tensor/guarded_tensor.hpp>
 #include <stridecheck/tensor/observation.hpp>
 #include <stridecheck/tensor/rank.hpp>
@@ -16,9 +17,12 @@ namespace stridecheck::detail {
 /// One rank's side of a case: it makes the tensors, calls the subject, and reports the storages as they end up.
 class CollectiveCall {
  public:
-  CollectiveCall(const CollectiveCase& call, const Rank& rank)
-      : call_(call), rank_(rank.index()), buffers_(buffers_of(call, rank_)) {
-    for (const StorageImage& image : initial_images(call, buffers_)) allocations_.emplace_back(image, rank.device());
+  /// Makes the tensors from their images, unless they are given.
+  CollectiveCall(const CollectiveCase& call, const Rank& rank, std::vector<Allocation> given = {})
+      : call_(call), rank_(rank.index()), buffers_(buffers_of(call, rank_)), allocations_(std::move(given)) {
+    if (allocations_.empty()) {
+      for (const StorageImage& image : initial_images(call, buffers_)) allocations_.emplace_back(image, rank.device());
+    }
     for (std::size_t i = 0; i < buffers_.size(); ++i) {
       (buffers_[i].slot.argument == Argument::output ? outputs_ : inputs_).push_back(allocations_[i].view);
     }
@@ -62,10 +66,14 @@ class CollectiveCall {
     // clang-format on
   }
 
-  [[nodiscard]] std::vector<at::Tensor> storages() const {
-    std::vector<at::Tensor> all;
-    for (const Allocation& allocation : allocations_) all.push_back(allocation.bytes);
-    return all;
+  template <class S>
+  void invoke_on_time(S& subject, const Rank& rank) {
+    if (call_.timing == Timing{}) return invoke(subject);
+    std::vector<at::Tensor> storages;
+    for (const Allocation& allocation : allocations_) storages.push_back(allocation.bytes);
+    Pacer pacer(call_.timing, rank, storages);
+    pacer.pace(0, storages.size(), [&] { invoke(subject); });
+    pacer.finish();
   }
 
   /// The original storages, whatever the subject has bound its arguments to: other views of them see only that.

@@ -18,8 +18,6 @@
 namespace stridecheck {
 namespace detail {
 
-inline constexpr std::int64_t max_case_bytes = std::int64_t{1} << 30;
-
 /// The key, if it is there. An error if it is there and means nothing for this case.
 inline std::optional<Field> find_if_meant(const Field& field, const std::string& key, bool meant,
                                           const CollectiveCase& call) {
@@ -157,11 +155,6 @@ inline void from_json(const Json& json, CollectiveCase& call) {
     const auto buffers = detail::all_buffers(call);
     for (const detail::Field& entry : layouts->items()) detail::read_slot_layout(entry, buffers, call);
   }
-  std::int64_t bytes = 0;
-  for (const auto& buffer : detail::all_buffers(call))
-    bytes += detail::StorageImage::storage_size(buffer.layout, call.dtype) * item_size(call.dtype);
-  if (bytes > detail::max_case_bytes)
-    field.fail(detail::cat("its tensors take ", bytes >> 20, " MiB, and the limit is 1024; make them smaller"));
 }
 
 }  // namespace stridecheck

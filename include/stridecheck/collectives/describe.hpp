@@ -61,6 +61,8 @@ inline std::vector<std::string> collective_labels(const CollectiveCase& call) {
   }
   note(element_count(call.shape) == 0, "shapes/empty");
   note(element_count(call.shape) > CollectiveFeatures::most_small_elements, "shapes/large");
+  note(largest_tensor(call) > std::int64_t{1} << 21, "shapes/huge");
+  note(largest_tensor(call) > std::int64_t{1} << 31, "shapes/past_2^31");
   note(!call.splits.empty(), "forms/uneven");
   note(call.stacked, "forms/stacked");
   note(call.in_place, "forms/in_place");

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <stridecheck/collectives/buffers.hpp>
 #include <stridecheck/collectives/case.hpp>
 #include <stridecheck/collectives/edits.hpp>
 #include <stridecheck/collectives/inputs.hpp>
+#include <stridecheck/collectives/large.hpp>
 #include <stridecheck/layout/dice.hpp>
 #include <stridecheck/layout/draw.hpp>
 #include <vector>
@@ -71,6 +73,29 @@ inline void draw_layouts(Dice& dice, CollectiveCase& call) {
       if (dice.percent(share)) call.layouts[buffer.slot] = awkward(buffer);
     }
   }
+}
+
+/// Now and then makes a case one that only the kernels can check. `asked_bytes`, if not 0, is for its largest tensor.
+inline void draw_huge_size(Dice& dice, CollectiveCase& call, std::int64_t asked_bytes) {
+  constexpr std::int64_t usual_bytes = std::int64_t{64} << 20;
+  const bool as_asked = asked_bytes > 0 && dice.percent(10);
+  if (!as_asked && !dice.percent(1)) return;
+  const std::int64_t bytes = as_asked ? asked_bytes : usual_bytes;
+  const int pieces = signature(call.operation).input == Form::tensor ? 1 : call.world;
+  const auto most =
+      static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes / item_size(call.dtype) / pieces)));
+  call.shape = draw_large_shape(dice, most, most / (as_asked ? 2 : 8));
+  for (std::int64_t& split : call.splits) split = dice.between(call.shape[0] / 2, call.shape[0]);
+  call.timing = {};
+  if (signature(call.operation).reduces) call.full_range = false;
+  const auto repair = [&](Trait trait) {
+    for (auto& [slot, layout] : call.layouts) layout = repaired(layout, call.dtype, trait);
+    conform(call);
+  };
+  conform(call);
+  repair(Trait::overlap);
+  if (case_bytes(call) > 3 * bytes * call.world) repair(Trait::gaps);
+  if (!kernels_can_check(call)) call.reduce_op = ReduceOp::sum;
 }
 
 inline CollectiveCase draw_collective(Dice& dice, Operation operation, int world) {

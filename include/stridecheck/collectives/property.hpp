@@ -10,10 +10,10 @@
 #include <stridecheck/collectives/features.hpp>
 #include <stridecheck/collectives/generate.hpp>
 #include <stridecheck/collectives/judge.hpp>
+#include <stridecheck/collectives/large_call.hpp>
 #include <stridecheck/collectives/reference.hpp>
 #include <stridecheck/collectives/shrink.hpp>
 #include <stridecheck/collectives/spec.hpp>
-#include <stridecheck/run/pacer.hpp>
 #include <stridecheck/run/rank_executor.hpp>
 #include <string>
 #include <string_view>
@@ -50,6 +50,9 @@ struct Collectives {
 
   static void bind(const Case& call, const Json& declared) {
     detail::require_within(detail::collective_spec(declared), call);
+    const bool has_gpu_ranks =
+        detail::has_cpp_ranks(declared) && detail::case_bytes(call) > detail::gibibyte && detail::usable_gpus() > 0;
+    detail::require_room(call, has_gpu_ranks && detail::is_checked_by_kernels(call, at::kCUDA));
   }
 
   static rc::Gen<Case> generate(const DrawRequest& request) {
@@ -61,8 +64,11 @@ struct Collectives {
     return detail::structural_generator<Case>(
         [operation, request, spec = detail::collective_spec(request.declared)](detail::Dice& dice) {
           Case call = detail::draw_collective(dice, operation, request.world);
-          if (request.device == Device::cuda) call.timing = detail::draw_timing(dice, request.world);
+          const bool is_on_gpus = request.device == Device::cuda && detail::has_cpp_ranks(request.declared);
+          if (is_on_gpus) call.timing = detail::draw_timing(dice, request.world);
           detail::fit_to(spec, dice, call);
+          if (is_on_gpus && detail::DeviceChecks::make != nullptr && !detail::contains(spec.lacks, "large"))
+            detail::draw_huge_size(dice, call, request.large_bytes);
           return call;
         },
         shrink);
@@ -80,26 +86,38 @@ struct Collectives {
   static Observation run(Rank& rank, Subject& subject, const Case& call) {
     if constexpr (requires { subject.use_settings(call.settings); }) subject.use_settings(call.settings);
     return detail::rehearsed(call, [&](const Case& made) {
-      detail::CollectiveCall invocation(made, rank);
-      if (made.timing == Timing{}) {
-        invocation.invoke(subject);
-      } else {
-        const auto storages = invocation.storages();
-        detail::Pacer pacer(made.timing, rank, storages);
-        pacer.pace(0, storages.size(), [&] { invocation.invoke(subject); });
-        pacer.finish();
+      if (!detail::is_checked_by_kernels(made, rank.device())) {
+        detail::CollectiveCall invocation(made, rank);
+        invocation.invoke_on_time(subject, rank);
+        return invocation.observe();
       }
-      return invocation.observe();
+      Observation summary;
+      {
+        detail::LargeTensors tensors(made, rank.index());
+        detail::CollectiveCall(made, rank, tensors.allocate(rank.device())).invoke_on_time(subject, rank);
+        summary.notes = tensors.check();
+      }
+      detail::give_back_room(made);
+      return summary;
     });
   }
 
-  static detail::CollectiveReference reference(const Case& call, const ReferenceSetup& setup) {
-    return {call, setup.device};
+  /// Empty for a case that the ranks' kernels check.
+  static std::optional<detail::CollectiveReference> reference(const Case& call, const ReferenceSetup& setup) {
+    const bool by_kernels = detail::is_checked_by_kernels(call, setup.device);
+    detail::require_room(call, by_kernels);
+    detail::reject_mistakes(call);
+    if (by_kernels) return std::nullopt;
+    return detail::CollectiveReference(call, setup.device);
   }
 
-  static Outcome compare(const Case& call, const detail::CollectiveReference& reference,
+  static Outcome compare(const Case& call, const std::optional<detail::CollectiveReference>& reference,
                          const Observations& observations) {
-    return detail::CollectiveJudge(call).judge(reference, observations);
+    if (reference) return detail::CollectiveJudge(call).judge(*reference, observations);
+    const auto is_summary = [](const auto& seen) { return !seen || seen->tensors.empty(); };
+    if (std::ranges::all_of(observations, is_summary)) return detail::judge_summaries(observations);
+    // Ranks in Python have no kernels.
+    return detail::CollectiveJudge(call).judge({call, at::kCPU}, observations);
   }
 };
 

@@ -16,6 +16,14 @@
 
 namespace stridecheck::detail {
 
+inline void reject_mistakes(const CollectiveCase& call) {
+  if (call.root >= call.world)
+    throw InvalidInput(cat("root ", call.root, " is not one of ", counted(call.world, "rank")));
+  if (call.extra_piece) throw InvalidInput(cat(call.world + 1, " pieces for ", counted(call.world, "rank")));
+  if (!is_defined_on(call.reduce_op, call.dtype))
+    throw InvalidInput(cat(name(call.reduce_op), " of ", name(call.dtype)));
+}
+
 struct BufferReference {
   Buffer buffer;
   StorageImage before;
@@ -26,7 +34,6 @@ struct BufferReference {
 class CollectiveReference {
  public:
   CollectiveReference(const CollectiveCase& call, at::Device device) : call_(call), device_(device) {
-    reject_mistakes();
     for (int rank = 0; rank < call.world; ++rank) {
       std::vector<Buffer> buffers = buffers_of(call, rank);
       std::vector<StorageImage> images = initial_images(call, buffers);
@@ -45,14 +52,6 @@ class CollectiveReference {
   [[nodiscard]] const std::vector<BufferReference>& of_rank(std::size_t rank) const { return ranks_[rank]; }
 
  private:
-  void reject_mistakes() const {
-    if (call_.root >= call_.world)
-      throw InvalidInput(cat("root ", call_.root, " is not one of ", counted(call_.world, "rank")));
-    if (call_.extra_piece) throw InvalidInput(cat(call_.world + 1, " pieces for ", counted(call_.world, "rank")));
-    if (!is_defined_on(call_.reduce_op, call_.dtype))
-      throw InvalidInput(cat(name(call_.reduce_op), " of ", name(call_.dtype)));
-  }
-
   // One flat piece for everyone, or one for each rank.
   [[nodiscard]] std::vector<at::Tensor> offered_pieces(int rank) const {
     std::vector<at::Tensor> pieces;

@@ -25,9 +25,11 @@ struct CollectiveSpec {
 
 namespace detail {
 
-/// A subject that declares nothing is in Python, whose worker does not pace its calls.
+/// A subject that declares nothing is in Python, whose worker has neither timing nor kernels.
+inline bool has_cpp_ranks(const Json& declared) { return declared.contains("collectives"); }
+
 inline CollectiveSpec collective_spec(const Json& declared) {
-  if (declared.contains("collectives")) return read_value<CollectiveSpec>({declared["collectives"], "spec"});
+  if (has_cpp_ranks(declared)) return read_value<CollectiveSpec>({declared["collectives"], "spec"});
   return {.lacks = timing_names(CollectiveCase{.timing = {true, true, true, true, 0}})};
 }
 

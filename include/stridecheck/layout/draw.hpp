@@ -37,8 +37,8 @@ inline Shape draw_small_shape(Dice& dice) {
 
 /// From hundreds of elements up to about `most_elements`, evenly on a logarithmic scale. Half lie at or
 /// beside a power of two, where backends change chunk or protocol.
-inline Shape draw_large_shape(Dice& dice, std::int64_t most_elements) {
-  std::vector<std::int64_t> powers{512};
+inline Shape draw_large_shape(Dice& dice, std::int64_t most_elements, std::int64_t lowest_power = 512) {
+  std::vector<std::int64_t> powers{lowest_power};
   while (2 * powers.back() <= most_elements) powers.push_back(2 * powers.back());
   const std::int64_t power = dice.pick(powers);
   const std::int64_t count = dice.percent(50) ? power + dice.between(-1, 1) : dice.between(power / 2, power);

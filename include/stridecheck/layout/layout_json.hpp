@@ -15,8 +15,8 @@ namespace detail {
 
 inline constexpr std::size_t max_dims = 8;
 
-/// Bounds every size, stride, offset and element count in a file, so that no product of two overflows.
-inline constexpr std::int64_t max_extent = std::int64_t{1} << 28;
+/// Bounds every size, stride, offset, span and element count in a file, so that their sums in bytes cannot overflow.
+inline constexpr std::int64_t max_extent = std::int64_t{1} << 36;
 
 inline Dtype read_dtype(const Field& field) {
   constexpr std::array<std::pair<std::string_view, Dtype>, 14> aliases{{
@@ -51,9 +51,9 @@ inline Dtype read_dtype(const Field& field) {
 inline Shape read_shape(const Field& field) {
   Shape shape = field.integers(0, max_extent);
   if (shape.size() > max_dims) field.fail(cat("a shape has at most ", max_dims, " dimensions"));
-  std::int64_t count = 1;
+  double count = 1;
   for (const std::int64_t size : shape) {
-    count *= std::max<std::int64_t>(size, 1);
+    count *= static_cast<double>(std::max<std::int64_t>(size, 1));
     if (count > max_extent) field.fail(cat("a shape has at most ", max_extent, " elements; make it smaller"));
   }
   return shape;
@@ -71,7 +71,10 @@ inline Layout read_placement(const Field& field, const Shape& shape) {
   if (const auto offset = field.find("offset")) layout.offset = offset->integer<std::int64_t>(0, max_extent);
   layout.conjugate = field.flag("conjugate");
   layout.negative = field.flag("negative");
-  if (layout.required_span_size() > max_extent) {
+  double span = 1;
+  for (std::size_t dim = 0; dim < shape.size(); ++dim)
+    span += static_cast<double>(std::max<std::int64_t>(shape[dim] - 1, 0)) * static_cast<double>(layout.strides[dim]);
+  if (span > max_extent) {
     field.fail(cat("the view spans more than ", max_extent, " elements; use smaller strides"));
   }
   return layout;

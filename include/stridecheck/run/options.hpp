@@ -24,6 +24,7 @@ struct Options {
   std::filesystem::path out = "stridecheck-out";  ///< Where case files go.
   std::optional<double> deadline{};               ///< Seconds for one case. Default: 10, and 20 on a GPU.
   bool quiet = false;                             ///< No progress on standard error.
+  int large = 0;  ///< On GPUs, draw tensors of up to so many GiB. Default: up to 64 MiB.
 };
 
 namespace detail {
@@ -34,6 +35,7 @@ inline void validate(const Options& options) {
   if (options.world < 1 || options.world > max_world) {
     throw Error(cat("the world size is ", options.world, "; choose one from 1 to ", max_world));
   }
+  if (options.large < 0 || options.large > 32) throw Error(cat("tensors of ", options.large, " GiB; choose 1 to 32"));
   if (options.cases.value_or(0) < 0) throw Error("the number of cases is negative; ask for at least one");
   for (const auto& seconds : {options.seconds, options.deadline}) {
     if (seconds && !(*seconds > 0)) throw Error(cat("a time limit is ", *seconds, " seconds; choose one above zero"));

@@ -50,6 +50,15 @@ class RankExecutor {
         stall_(stall) {}
 
   Outcome operator()(const Case& drawn, Patience patience, Ranks ranks) const {
+    try {
+      return run(drawn, patience, ranks);
+    } catch (const BeyondSubject& beyond) {
+      return {.verdict = Verdict::refused, .summary = cat("not run: ", beyond.what())};
+    }
+  }
+
+ private:
+  [[nodiscard]] Outcome run(const Case& drawn, Patience patience, Ranks ranks) const {
     const Excuse excuse = [&](std::string_view error) -> std::optional<std::string> {
       const auto* exclusion = find_excuse(*contract_, drawn, error);
       return exclusion ? std::optional(exclusion->reason) : std::nullopt;
@@ -87,7 +96,6 @@ class RankExecutor {
     return find_hang(reports, request.deadline).value_or(std::move(outcome));
   }
 
- private:
   using Reference = decltype(P::reference(std::declval<const Case&>(), std::declval<const ReferenceSetup&>()));
 
   [[nodiscard]] double deadline_for(Patience patience) const {
@@ -106,6 +114,8 @@ class RankExecutor {
     } catch (const InvalidInput& invalid) {
       rejection = invalid.what();
       return std::nullopt;
+    } catch (const BeyondSubject&) {
+      throw;
     } catch (const std::exception& error) {
       throw own_failure("reference", drawn, error);
     }

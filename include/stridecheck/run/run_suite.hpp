@@ -5,6 +5,7 @@
 #include <optional>
 #include <random>
 #include <span>
+#include <stridecheck/layout/device_checks.hpp>
 #include <stridecheck/ranks/placement.hpp>
 #include <stridecheck/ranks/rank_pool.hpp>
 #include <stridecheck/report/progress.hpp>
@@ -95,9 +96,8 @@ void search_or_replay(Search<P>& search, const SubjectFacts<typename P::Case>& s
     throw Error(
         cat(subject.name, " has no operation that runs on ", counted(result.world, "rank"), "; use more ranks"));
   for (const StoredCase& entry : known) search.recall(entry);
-  search.explore(
-      Drawer<P>(result.seed, {result.world, device, "", subject.declared()}, operations, subject.contract(device)),
-      budget_for(inputs, start));
+  const DrawRequest request{result.world, device, "", subject.declared(), std::int64_t{inputs.options.large} << 30};
+  search.explore(Drawer<P>(result.seed, request, operations, subject.contract(device)), budget_for(inputs, start));
 }
 
 /// Throws for what is wrong before the first case. After that it returns what it has, with `problem` set.
@@ -110,6 +110,8 @@ Result run_suite(const SubjectFacts<typename P::Case>& subject, const RunInputs&
   const int gpus = options.device == Device::cpu || subject.device == Device::cpu ? 0 : usable_gpus();
   const Device device = choose_device(options, subject.name, subject.device, gpus);
   require_gpus(gpus, options.require_gpus);
+  if (options.large > 0 && (device == Device::cpu || DeviceChecks::make == nullptr))
+    throw Error("large tensors need a GPU and a program built with nvcc; see docs/kernels.md, or drop the option");
   Result result{.target = {std::string(P::name), subject.name, subject.backend(device), device},
                 .world = options.world,
                 .seed = options.seed ? *options.seed : std::random_device()(),

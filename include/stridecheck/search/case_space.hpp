@@ -19,8 +19,9 @@ namespace stridecheck {
 struct DrawRequest {
   int world = 2;
   Device device = Device::cpu;
-  std::string operation{};  ///< One of the property's operations, or empty if it names none.
-  Json declared{};          ///< What the property's `declared<Subject>()` says of the subject.
+  std::string operation{};       ///< One of the property's operations, or empty if it names none.
+  Json declared{};               ///< What the property's `declared<Subject>()` says of the subject.
+  std::int64_t large_bytes = 0;  ///< From `Options::large`, or 0.
 };
 
 /// Something notable about a case, and the edit that takes it away.

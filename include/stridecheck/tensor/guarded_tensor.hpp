@@ -27,14 +27,17 @@ struct Allocation {
   at::Tensor bytes;
   at::Tensor view;
 
-  Allocation(const StorageImage& image, at::Device device) {
-    const Layout& layout = image.layout();
-    bytes = at::empty({std::ssize(image.bytes())}, at::kByte);
-    std::ranges::copy(image.bytes(), static_cast<std::byte*>(bytes.mutable_data_ptr()));
-    bytes = bytes.to(device);
+  Allocation(const StorageImage& image, at::Device device) : Allocation(image.layout(), image.dtype(), device) {
+    bytes.copy_(at::from_blob(const_cast<std::byte*>(image.bytes().data()), bytes.sizes(), at::kByte));
+  }
+
+  /// With nothing written yet.
+  Allocation(const Layout& layout, Dtype dtype, at::Device device) {
+    const std::int64_t size = StorageImage::storage_size(layout, dtype);
+    bytes = at::empty({StorageImage::leading_bytes + size * item_size(dtype)}, at::device(device).dtype(at::kByte));
     std::byte* start = static_cast<std::byte*>(bytes.mutable_data_ptr()) + StorageImage::leading_bytes;
     const auto keep_alive = [owner = bytes](void* /*data*/) {};
-    view = at::from_blob(start, {image.end_position()}, keep_alive, bytes.options().dtype(scalar_type(image.dtype())));
+    view = at::from_blob(start, {size}, keep_alive, bytes.options().dtype(scalar_type(dtype)));
     // Set in place rather than through a view op, so that the tensor is a leaf that autograd can adopt.
     view.unsafeGetTensorImpl()->set_sizes_and_strides(layout.shape, layout.strides, layout.offset);
     view._set_conj(layout.conjugate);

@@ -9,22 +9,7 @@
 #include <utility>
 #include <vector>
 
-namespace stridecheck {
-namespace kernels {
-
-enum class Combine : std::uint8_t { sum, product, min, max, band, bor, bxor };
-
-/// Expected values that are computed in place: each key's values, combined in float64 or in wrapping integers.
-struct Sources {
-  Values values{};
-  std::vector<ValueKey> keys{};  ///< One for a copy; one for each rank, at most 8, for a reduction.
-  Combine combine = Combine::sum;
-  double scale = 1;  ///< Of a floating result, as for an average.
-};
-
-}  // namespace kernels
-
-namespace detail {
+namespace stridecheck::detail {
 
 template <class Bits>
 struct SourcesTask : Checker<Bits> {
@@ -190,7 +175,7 @@ void check_sources(const kernels::View& view, const kernels::Sources& sources, k
                             count,
                             sources.combine,
                             sources.scale},
-          launcher);
+          launcher, view.first_index * part_count(view.dtype));
   });
 }
 
@@ -246,5 +231,4 @@ void check_guards(const kernels::View& view, const kernels::Guards& guards, Tota
   });
 }
 
-}  // namespace detail
-}  // namespace stridecheck
+}  // namespace stridecheck::detail

@@ -56,10 +56,12 @@ template <class Launcher>
 void fill_view(const kernels::View& view, const Values& values, WordStream words, const Launcher& launcher) {
   const auto axes = axes_of(view.layout, view.dtype, view.layout);
   if (view.layout.size() == 0) return;
+  const std::int64_t first = view.first_index * part_count(view.dtype);
   with_bits_of(view.dtype, [&]<class Bits>(Bits /*type*/) {
     const FillTask<Bits> task{first_number<Bits>(view), {part_dtype(view.dtype), values}, words, Flips<Bits>(view)};
-    if (view.layout.is_unique()) return sweep(axes, task, launcher);
-    const Occupancy occupancy(axes);
+    if (view.layout.is_unique()) return sweep(axes, task, launcher, first);
+    Occupancy occupancy(axes);
+    occupancy.broadcast_index += first;
     sweep({{occupancy.span, 1, 1, 1}}, OverlapFillTask<Bits>{task, occupancy}, launcher);
   });
 }

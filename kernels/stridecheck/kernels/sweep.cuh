@@ -170,10 +170,9 @@ void launch_walk(const Walk<Index>& walk, const Repeats<Index>& repeats, const T
 
 /// Cuts the outermost long axis into equal parts, a whole number of chunks apart, and goes on with what is left.
 template <class Index, class Task, class Launcher>
-void sweep_with(std::vector<Axis> axes, const Task& task, const Launcher& launcher) {
+void sweep_with(std::vector<Axis> axes, Place<Index> origin, const Task& task, const Launcher& launcher) {
   constexpr std::int64_t parts = 16;
   constexpr std::int64_t lanes = Chunk<typename Task::Bits>::lanes;
-  Place<Index> origin;
   for (auto axis = axes.rbegin(); axis != axes.rend() && Walk<Index>(axes, origin).count >= launcher.fewest_to_cut;
        ++axis) {
     const std::int64_t size = axis->size;
@@ -190,18 +189,19 @@ void sweep_with(std::vector<Axis> axes, const Task& task, const Launcher& launch
   launch_walk(Walk<Index>(axes, origin), {}, task, launcher);
 }
 
+/// Logical indices start at `first`.
 template <class Task, class Launcher>
-void sweep(const std::vector<Axis>& axes, const Task& task, const Launcher& launcher) {
+void sweep(const std::vector<Axis>& axes, const Task& task, const Launcher& launcher, std::int64_t first = 0) {
   std::int64_t count = 1;
   std::int64_t reach = 0;
   for (const Axis& axis : axes) {
     count *= axis.size;
     reach += (axis.size - 1) * std::max(axis.stride, axis.other);
   }
-  if (std::max(count, reach) < std::int64_t{1} << 31) {
-    sweep_with<std::uint32_t>(axes, task, launcher);
+  if (std::max(first + count, reach) < std::int64_t{1} << 31) {
+    sweep_with<std::uint32_t>(axes, {0, static_cast<std::uint32_t>(first)}, task, launcher);
   } else {
-    sweep_with<std::uint64_t>(axes, task, launcher);
+    sweep_with<std::uint64_t>(axes, {0, static_cast<std::uint64_t>(first)}, task, launcher);
   }
 }
 

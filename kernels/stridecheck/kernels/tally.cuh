@@ -3,28 +3,9 @@
 #include <cstdint>
 #include <stridecheck/kernels/sweep.cuh>
 #include <stridecheck/kernels/value_rule.cuh>
-#include <vector>
+#include <stridecheck/layout/device_checks.hpp>
 
-namespace stridecheck {
-namespace kernels {
-
-/// All that leaves the GPU.
-struct Summary {
-  std::int64_t wrong = 0;                   ///< Real numbers, so a complex element may count twice.
-  std::vector<std::int64_t> first_wrong{};  ///< The lowest few logical indices; for guards, storage positions.
-  double worst_error = 0;                   ///< Infinite where only one side is NaN.
-};
-
-/// A number is right if it is within `absolute + relative * |expected|`. ±0 agree, and so do all NaNs.
-struct Tolerance {
-  double absolute = 0;
-  double relative = 0;
-  bool same_bits = false;  ///< For copies: nothing but equal bits will do.
-};
-
-}  // namespace kernels
-
-namespace detail {
+namespace stridecheck::detail {
 
 /// Shared by all threads. A right tensor never touches it.
 struct Totals {
@@ -124,5 +105,4 @@ struct Checker {
   Totals* totals;
 };
 
-}  // namespace detail
-}  // namespace stridecheck
+}  // namespace stridecheck::detail

@@ -18,7 +18,7 @@ class Verifier {
 
   Summary verify(const View& view, const Sources& expected, Tolerance tolerance = {}) {
     detail::check_sources(view, expected, tolerance, totals_.get(), launcher_);
-    return take().summary(detail::part_count(view.dtype));
+    return take().summary(detail::part_count(view.dtype), -view.first_index);
   }
 
   Summary verify(const View& view, const View& expected, Tolerance tolerance = {}) {

@@ -3,28 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <stridecheck/kernels/value_rule.cuh>
-#include <stridecheck/layout/layout.hpp>
+#include <stridecheck/layout/device_checks.hpp>
 
-namespace stridecheck {
-namespace kernels {
-
-/// A tensor on a GPU. The layout's offset counts from `storage`.
-struct View {
-  void* storage;
-  Layout layout;
-  Dtype dtype;
-};
-
-/// The bytes around and between a view's elements. They begin a whole number of elements before its storage.
-struct Guards {
-  void* begin;
-  std::int64_t bytes;
-  ValueKey key{};
-};
-
-}  // namespace kernels
-
-namespace detail {
+namespace stridecheck::detail {
 
 template <class Bits>
 Bits* first_number(const kernels::View& view) {
@@ -63,5 +44,4 @@ __host__ __device__ void values_at(const ValueRule<Bits>& rule, const WordStream
   for (int lane = 0; lane < lanes; ++lane) bits[lane] ^= flips.at(indices[lane]);
 }
 
-}  // namespace detail
-}  // namespace stridecheck
+}  // namespace stridecheck::detail

@@ -1,0 +1,1 @@
+#include <stridecheck/large_cases.cuh>

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <stridecheck/collectives/buffers.hpp>
+#include <stridecheck/collectives/inputs.hpp>
+#include <stridecheck/layout/device_checks.hpp>
+#include <stridecheck/support/error.hpp>
+#include <stridecheck/tensor/process_group.hpp>
+#include <string>
+
+// Which cases are checked on the GPU that they lie on, and how large a case may be.
+namespace stridecheck::detail {
+
+/// The kernels compute an element from its index alone, and compare it exactly.
+inline bool kernels_can_check(const CollectiveCase& call) {
+  const auto overlaps = [](const auto& entry) { return !entry.second.is_unique(); };
+  if (std::ranges::any_of(call.layouts, overlaps)) return false;
+  if (!signature(call.operation).reduces) return true;
+  const bool truncates = call.reduce_op.kind == ReduceOp::avg && !is_floating(call.dtype);
+  return reduces_exactly(call) && !truncates;
+}
+
+/// Smaller cases go to the driver whole, which can then tell more of a failure.
+inline bool is_checked_by_kernels(const CollectiveCase& call, at::Device device) {
+  constexpr std::int64_t most_sent = std::int64_t{1} << 16;
+  return device.is_cuda() && DeviceChecks::make != nullptr && largest_tensor(call) > most_sent &&
+         kernels_can_check(call);
+}
+
+inline std::int64_t case_bytes(const CollectiveCase& call) {
+  std::int64_t bytes = 0;
+  for (const Buffer& buffer : all_buffers(call))
+    bytes += StorageImage::storage_size(buffer.layout, call.dtype) * item_size(call.dtype);
+  return bytes;
+}
+
+inline constexpr std::int64_t gibibyte = std::int64_t{1} << 30;
+
+/// Running out of memory would be blamed on the subject, so this refuses first.
+inline void require_room(const CollectiveCase& call, bool by_kernels) {
+  constexpr std::int64_t copies = 3;  // The tensors, and a subject's packed input and output.
+  const std::int64_t bytes = case_bytes(call);
+  if (bytes <= gibibyte) return;
+  if (!by_kernels) {
+    throw BeyondSubject(cat("its tensors take ", bytes >> 20,
+                            " MiB, and the limit is 1024; make them smaller. Only exact cases on a GPU may take more"));
+  }
+  const std::int64_t needed = copies * bytes / std::min(usable_gpus(), call.world);
+  if (needed > DeviceChecks::make()->free_bytes()) {
+    throw BeyondSubject(cat("it needs ", needed / gibibyte + 1,
+                            " GiB on each GPU, and less is free; use smaller tensors or fewer ranks"));
+  }
+}
+
+/// The next case's check must find the memory free.
+inline void give_back_room([[maybe_unused]] const CollectiveCase& call) {
+#ifdef STRIDECHECK_WITH_NCCL
+  if (case_bytes(call) > gibibyte) c10::cuda::CUDACachingAllocator::emptyCache();
+#endif
+}
+
+}  // namespace stridecheck::detail
