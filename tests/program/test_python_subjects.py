@@ -23,10 +23,14 @@ def test_plain_python_on_one_device_agrees_with_the_cpp_reference(stridecheck):
     assert report["verdicts"]["match"] >= 0.9 * report["cases"]
 
 
-def test_the_bound_allows_for_the_cancellation_in_attentions_gradient(stridecheck):
+def test_terms_that_cancel_in_attentions_gradient_or_a_16_bit_loss_give_no_alarm(stridecheck):
     members = {"layers": [{"kind": "attention"}], "seed": 1134559012, "tokens": 4, "vocabulary": 1, "width": 3}
-    case = training_case(stridecheck.folder, "keys", **members, steps=[{}, {}], resume={"world_before": 1})
-    assert stridecheck("replay", case, "--subject", "ddp").returncode == 0
+    keys = training_case(stridecheck.folder, "keys", **members, steps=[{}, {}], resume={"world_before": 1})
+    probe = {"parameters": [{"layout": {"shape": [2]}}]}
+    members = {"layers": [probe, {**probe, "tied_to": 0}], "seed": 795248609, "learning_rate": 0.01}
+    loss = training_case(stridecheck.folder, "loss", **members, dtype="bfloat16", steps=[{}, {"micro_batches": 3}])
+    subject = f"python:{SOURCE}/tests/program/subjects/one_device.py"
+    assert stridecheck("replay", keys, loss, "--subject", subject).returncode == 0
 
 
 def test_the_example_adapter_passes(stridecheck):

@@ -38,7 +38,8 @@ class Model(nn.Module):
                 labels = torch.tensor(call.labels, device=self.plan.device)
                 loss = loss + nn.functional.cross_entropy(output.float(), labels)
                 continue
-            loss = loss + (output * torch.tensor(call.weighting, device=self.plan.device).view(output.shape)).sum()
+            weighting = torch.tensor(call.weighting, dtype=torch.float32, device=self.plan.device)
+            loss = loss + (output * weighting.view(output.shape)).sum()
         if self.plan.calls_have("spike"):
             loss.register_hook(loss_gradients.append)
         return loss

@@ -93,7 +93,11 @@ inline std::vector<Feature<EmbeddingCase>> embedding_features(const EmbeddingCas
   const auto split = drawn.options.by_columns ? &Case::width : &Case::rows;
   features.add(drawn.*split % drawn.world != 0, "uneven_shards",
                [split](Case& c) { c.*split = (c.*split / c.world + 1) * c.world; });
-  features.add(drawn.*split < drawn.world, "empty_shard", [split](Case& c) { c.*split = c.world + 1; });
+  // Logits are split by row of the table, however the table is.
+  const auto logits_split = drawn.cross_entropy ? &Case::rows : split;
+  features.add(std::min(drawn.*split, drawn.*logits_split) < drawn.world, "empty_shard", [=](Case& c) {
+    for (const auto size : {split, logits_split}) c.*size = c.*size < c.world ? c.world + 1 : c.*size;
+  });
   return features.take();
 }
 

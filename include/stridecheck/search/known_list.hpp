@@ -46,15 +46,17 @@ inline int accept_findings(const std::filesystem::path& path, const std::vector<
     read_known_list(path);
     list = parse_document(read_file(path));
   }
-  const auto without_note = [](Json entry) {
+  // A training fault is reported by whichever suite meets it first.
+  const auto essence = [](Json entry) {
     entry.erase("note");
+    if (entry["case"].contains("operation")) entry.erase("suite");
     return entry;
   };
   int added = 0;
   for (const Result& result : results) {
     for (const Finding& finding : result.findings) {
       Json entry = stored_json(result.target, finding);
-      if (std::ranges::any_of(list["findings"], [&](const Json& held) { return without_note(held) == entry; }))
+      if (std::ranges::any_of(list["findings"], [&](const Json& held) { return essence(held) == essence(entry); }))
         continue;
       entry["note"] = finding.outcome.summary;
       list["findings"].push_back(std::move(entry));
