@@ -102,12 +102,14 @@ struct Collectives {
     });
   }
 
+  static void require_room(const Case& call, const ReferenceSetup& setup) {
+    detail::require_room(call, detail::is_checked_by_kernels(call, setup.device));
+  }
+
   /// Empty for a case that the ranks' kernels check.
   static std::optional<detail::CollectiveReference> reference(const Case& call, const ReferenceSetup& setup) {
-    const bool by_kernels = detail::is_checked_by_kernels(call, setup.device);
-    detail::require_room(call, by_kernels);
     detail::reject_mistakes(call);
-    if (by_kernels) return std::nullopt;
+    if (detail::is_checked_by_kernels(call, setup.device)) return std::nullopt;
     return detail::CollectiveReference(call, setup.device);
   }
 

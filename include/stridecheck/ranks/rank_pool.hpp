@@ -28,6 +28,7 @@ struct RankRequest {
   double stall = 0;    ///< If not 0, the case ends once every busy rank has been asleep for so long.
   /// Seconds for which a failed rank's peers may still finish.
   std::function<double(const RankReport&)> grace = [](const RankReport& /*failed*/) { return 0.25; };
+  std::function<void()> meanwhile = [] {};  ///< The driver's own work, done while the ranks run.
 };
 
 /// Runs cases on groups of rank processes that stay alive between cases.
@@ -53,6 +54,12 @@ class RankPool {
       if (!rank.failed()) rank = {};
     }
     agent_.send({Message::run_case, group.id, 0, request.payload});
+    try {
+      request.meanwhile();
+    } catch (...) {
+      discard_used(request.world);
+      throw;
+    }
     await(group, request);
     if (!group.any(&RankReport::failed) && group.any(is_busy)) probe(group);
     if (group.all_returned() && group.cases < most_cases_) return take_results(group);

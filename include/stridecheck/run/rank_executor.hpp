@@ -65,7 +65,11 @@ class RankExecutor {
     };
     const ReferenceSetup setup{Space<P>::world(drawn, setup_.world), setup_.device, setup_.context};
     std::string rejection;
-    const auto expected = run_reference(drawn, setup, rejection);
+    std::optional<Reference> expected;
+    const auto find_expected = [&] {
+      if (auto found = run_reference(drawn, setup, rejection)) expected.emplace(*std::move(found));
+    };
+    if constexpr (requires { P::require_room(drawn, setup); }) P::require_room(drawn, setup);
 
     RankRequest request{.world = setup.world, .deadline = deadline_for(patience), .fresh = ranks == Ranks::fresh};
     request.stall = patience == Patience::brief ? stall_ / 10 : stall_;
@@ -79,6 +83,12 @@ class RankExecutor {
       if (!expected || excuse(failed.payload)) return 0.02;
       return patience == Patience::brief && !is_consequence(failed.payload) ? 0.05 : 0.25;
     };
+    // On a GPU the reference would take turns with a rank's kernels, which spin while they wait for their peers.
+    if (setup.device.is_cuda()) {
+      find_expected();
+    } else {
+      request.meanwhile = find_expected;
+    }
     const RankReports reports = pool_->run(request);
 
     if (!expected) {
@@ -114,8 +124,6 @@ class RankExecutor {
     } catch (const InvalidInput& invalid) {
       rejection = invalid.what();
       return std::nullopt;
-    } catch (const BeyondSubject&) {
-      throw;
     } catch (const std::exception& error) {
       throw own_failure("reference", drawn, error);
     }
