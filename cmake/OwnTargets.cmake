@@ -43,6 +43,10 @@ if(CMAKE_CUDA_COMPILER)
   endif()
   enable_language(CUDA)
 endif()
+# Older ones have no C++20.
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+  set(compiles_kernels ON)
+endif()
 
 function(stridecheck_use_kernels name)
   set_target_properties(${name} PROPERTIES CUDA_STANDARD 20)
@@ -53,7 +57,7 @@ function(stridecheck_use_kernels name)
 endfunction()
 
 # An empty library where the kernels cannot run, so that each program links it alike.
-if(CMAKE_CUDA_COMPILER AND TARGET stridecheck::cuda)
+if(compiles_kernels AND TARGET stridecheck::cuda)
   add_library(large_cases OBJECT ${PROJECT_SOURCE_DIR}/harness/large_cases.cu)
   stridecheck_use_kernels(large_cases)
 else()

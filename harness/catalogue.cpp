@@ -89,7 +89,7 @@ Entries Catalogue::select(std::vector<std::string> suite_names, std::vector<std:
   if (has_model) suite_names.clear();
   std::erase_if(entries, [&](const Entry& entry) {
     if (!suite_names.empty() && !detail::contains(suite_names, entry.suite)) return true;
-    return subject_names.empty() ? entry.device.value_or(device) != device
+    return subject_names.empty() ? !entry.by_default || entry.device.value_or(device) != device
                                  : !detail::contains(subject_names, entry.subject);
   });
   require_used(entries, suite_names, &Entry::suite, "subjects");

@@ -27,6 +27,7 @@ struct Entry {
   std::string subject;
   std::optional<Device> device;  ///< Empty if it runs on either.
   std::function<Result(const detail::RunInputs&)> run;
+  bool by_default = true;  ///< If not, it runs only when named.
 };
 
 using Entries = std::vector<Entry>;

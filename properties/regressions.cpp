@@ -65,7 +65,8 @@ void check_regressions(const std::string& subject, const std::string& device) {
   REQUIRE_FALSE(report.is_null());
   std::size_t replayed = 0;
   for (const Json& run : report["runs"]) {
-    CHECK(run["problem"] == "");
+    CAPTURE(run["problem"].dump());
+    CHECK(run["problem"].get<std::string>().empty());
     for (const Json& replay : run["replays"]) {
       ++replayed;
       CAPTURE(replay.dump(), run["versions"].dump());

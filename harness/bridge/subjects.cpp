@@ -107,6 +107,16 @@ Json training_script_request(const detail::StoredCase& stored, const PythonHost&
   return script_request(std::get<TrainingCase>(drawn.held), "train", plan, script);
 }
 
+CollectiveCase scriptable_call(const detail::StoredCase& stored) {
+  constexpr std::int64_t most_bytes = std::int64_t{64} << 20;
+  auto call = detail::naming_file(stored.origin, [&] { return stored.content.get<CollectiveCase>(); });
+  if (call.timing != Timing{} || !call.settings.empty())
+    throw Error(stored.origin + ": a script has no timing and no settings; remove them, or share the case file");
+  if (detail::case_bytes(call) > most_bytes)
+    throw Error(stored.origin + ": a script holds every value, so its tensors may take 64 MiB; make them smaller");
+  return call;
+}
+
 std::string package_of(const std::string& subject) {
   return detail::contains_text(subject, "deepspeed") ? "deepspeed" : "torch";
 }
@@ -139,7 +149,7 @@ std::string ScriptWriter::script(const detail::StoredCase& stored, const std::st
   Json request;
   options.executable = choose_python(options, package_of(subject));
   if (detail::same_name(stored.suite, Collectives::name)) {
-    const auto call = stored.read<Collectives>({});
+    const auto call = scriptable_call(stored);
     for (const std::string& line : Collectives::describe(call)) script["heading"].push_back(line);
     request = script_request(call, "collective", plan_json(call, device, storage_values), script);
   } else {

@@ -17,9 +17,10 @@ Entry nccl_raw_entry() {
 #ifdef STRIDECHECK_RAW_NCCL
   return entry_for<Collectives, nccl_raw::Subject>();
 #else
-  return {"collectives", "nccl-raw", Device::cuda, [](const detail::RunInputs& /*inputs*/) -> Result {
-            throw Error("this build found no libnccl.so.2 of NCCL 2.28 or newer; install one and build again");
-          }};
+  const auto refuse = [](const detail::RunInputs& /*inputs*/) -> Result {
+    throw Error("this build found no libnccl.so.2 of NCCL 2.28 or newer; install one and build again");
+  };
+  return {"collectives", "nccl-raw", Device::cuda, refuse, /*by_default=*/false};
 #endif
 }
 

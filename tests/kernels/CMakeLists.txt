@@ -1,5 +1,5 @@
-if(NOT CMAKE_CUDA_COMPILER)
-  message(WARNING "SKIPPED: the kernels are neither compiled nor tested, because nvcc was not found.")
+if(NOT compiles_kernels)
+  message(WARNING "SKIPPED: the kernels are neither compiled nor tested, because nvcc 12 or newer was not found.")
   return()
 endif()
 

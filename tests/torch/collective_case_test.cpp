@@ -16,7 +16,10 @@ struct HasSettings {
 };
 
 struct TakesPointers {
-  static CollectiveSpec spec() { return {.lacks = {"complex", "negative", "overlap", "gaps", "permuted"}}; }
+  static CollectiveSpec spec() {
+    return {
+        .lacks = {"complex", "negative", "overlap", "gaps", "permuted", "float16", "bfloat16", "indivisible", "empty"}};
+  }
 };
 
 template <class Test>

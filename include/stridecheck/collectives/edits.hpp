@@ -45,7 +45,7 @@ inline void conform(CollectiveCase& call) {
 }
 
 template <class Edit>
-CollectiveCase edited(CollectiveCase call, Edit edit) {
+CollectiveCase edited(CollectiveCase call, const Edit& edit) {
   edit(call);
   conform(call);
   return call;

@@ -35,7 +35,7 @@ class CollectiveFeatures {
 
  private:
   template <class Edit>
-  void add(bool present, std::string_view name, Edit edit) {
+  void add(bool present, std::string_view name, const Edit& edit) {
     if (present) list_.push_back({std::string(name), [edit](Case& call) { call = edited(std::move(call), edit); }});
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <stridecheck/collectives/buffers.hpp>
 #include <stridecheck/collectives/inputs.hpp>
 #include <stridecheck/layout/device_checks.hpp>
@@ -37,20 +38,27 @@ inline std::int64_t case_bytes(const CollectiveCase& call) {
 
 inline constexpr std::int64_t gibibyte = std::int64_t{1} << 30;
 
-/// Running out of memory would be blamed on the subject, so this refuses first.
-inline void require_room(const CollectiveCase& call, bool by_kernels) {
+/// Running out of memory would be blamed on the subject, so this refuses first. Returns the case's bytes.
+inline std::int64_t require_room(const CollectiveCase& call, bool by_kernels) {
   constexpr std::int64_t copies = 3;  // The tensors, and a subject's packed input and output.
   const std::int64_t bytes = case_bytes(call);
-  if (bytes <= gibibyte) return;
+  if (bytes <= gibibyte) return bytes;
   if (!by_kernels) {
     throw BeyondSubject(cat("its tensors take ", bytes >> 20,
                             " MiB, and the limit is 1024; make them smaller. Only exact cases on a GPU may take more"));
   }
-  const std::int64_t needed = copies * bytes / std::min(usable_gpus(), call.world);
-  if (needed > DeviceChecks::make()->free_bytes()) {
-    throw BeyondSubject(cat("it needs ", needed / gibibyte + 1,
-                            " GiB on each GPU, and less is free; use smaller tensors or fewer ranks"));
+  std::map<int, std::int64_t> by_gpu;
+  std::int64_t needed = 0;
+  for (const Buffer& buffer : all_buffers(call)) {
+    std::int64_t& held = by_gpu[buffer.slot.rank % usable_gpus()];
+    held += StorageImage::storage_size(buffer.layout, call.dtype) * item_size(call.dtype);
+    needed = std::max(needed, copies * held);
   }
+  if (needed > DeviceChecks::make()->free_bytes()) {
+    throw BeyondSubject(
+        cat("it needs ", needed / gibibyte + 1, " GiB on a GPU, and less is free; use smaller tensors or fewer ranks"));
+  }
+  return bytes;
 }
 
 /// The next case's check must find the memory free.

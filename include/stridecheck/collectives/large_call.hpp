@@ -29,8 +29,8 @@ class LargeTensors {
     return allocations_;
   }
 
-  /// Notes the first `corruption` and the first `mismatch`.
-  Json check() {
+  /// Notes the first `corruption` and the first `mismatch`. `changed_views` is by argument.
+  Json check(const Json& changed_views) {
     for (std::size_t i = 0; i < buffers_.size(); ++i) {
       const auto& [slot, layout, filled, writable] = buffers_[i];
       const kernels::Summary stray = checks_->scan_guards(slice(i, {0, layout.size()}), guards(i));
@@ -41,6 +41,8 @@ class LargeTensors {
         verify("corruption", i, kept, kept.begin, own);
       const bool is_promised = call_.operation != Operation::reduce || rank_ == call_.root;
       if (!writable.empty() && is_promised) check_result(i);
+      if (const std::string argument = argument_text(call_, slot); changed_views.contains(argument))
+        note("mismatch", i, changed_views[argument]);
     }
     return notes_;
   }

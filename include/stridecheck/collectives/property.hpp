@@ -63,13 +63,12 @@ struct Collectives {
     }
     return detail::structural_generator<Case>(
         [operation, request, spec = detail::collective_spec(request.declared)](detail::Dice& dice) {
-          Case call = detail::draw_collective(dice, operation, request.world);
-          const bool is_on_gpus = request.device == Device::cuda && detail::has_cpp_ranks(request.declared);
-          if (is_on_gpus) call.timing = detail::draw_timing(dice, request.world);
-          detail::fit_to(spec, dice, call);
-          if (is_on_gpus && detail::DeviceChecks::make != nullptr && !detail::contains(spec.lacks, "large"))
-            detail::draw_huge_size(dice, call, request.large_bytes);
-          return call;
+          constexpr int most_tries = 100;
+          for (int tries = 0; tries < most_tries; ++tries) {
+            Case call = draw(dice, operation, request, spec);
+            if (!detail::first_lacking(spec, call)) return call;
+          }
+          throw Error("the subject's spec lacks so much that no " + request.operation + " is left; shorten its list");
         },
         shrink);
   }
@@ -94,16 +93,20 @@ struct Collectives {
       Observation summary;
       {
         detail::LargeTensors tensors(made, rank.index());
-        detail::CollectiveCall(made, rank, tensors.allocate(rank.device())).invoke_on_time(subject, rank);
-        summary.notes = tensors.check();
+        detail::CollectiveCall invocation(made, rank, tensors.allocate(rank.device()));
+        invocation.invoke_on_time(subject, rank);
+        summary.notes = tensors.check(invocation.observe().notes);
       }
       detail::give_back_room(made);
       return summary;
     });
   }
 
-  static void require_room(const Case& call, const ReferenceSetup& setup) {
-    detail::require_room(call, detail::is_checked_by_kernels(call, setup.device));
+  /// A repair or a shrink step may lead to what the subject lacks, or to more than fits.
+  static double admit(const Case& call, const ReferenceSetup& setup) {
+    detail::require_within(detail::collective_spec(*setup.declared), call);
+    const bool by_kernels = detail::has_cpp_ranks(*setup.declared) && detail::is_checked_by_kernels(call, setup.device);
+    return static_cast<double>(detail::require_room(call, by_kernels)) / detail::gibibyte;
   }
 
   /// Empty for a case that the ranks' kernels check.
@@ -120,6 +123,17 @@ struct Collectives {
     if (std::ranges::all_of(observations, is_summary)) return detail::judge_summaries(observations);
     // Ranks in Python have no kernels.
     return detail::CollectiveJudge(call).judge({call, at::kCPU}, observations);
+  }
+
+ private:
+  static Case draw(detail::Dice& dice, Operation operation, const DrawRequest& request, const CollectiveSpec& spec) {
+    Case call = detail::draw_collective(dice, operation, request.world);
+    const bool is_on_gpus = request.device == Device::cuda && detail::has_cpp_ranks(request.declared);
+    if (is_on_gpus) call.timing = detail::draw_timing(dice, request.world);
+    detail::fit_to(spec, dice, call);
+    if (is_on_gpus && detail::DeviceChecks::make != nullptr && !detail::contains(spec.lacks, "large"))
+      detail::draw_huge_size(dice, call, request.large_bytes);
+    return call;
   }
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <stridecheck/collectives/case.hpp>
 #include <stridecheck/collectives/features.hpp>
 #include <stridecheck/layout/dice.hpp>
@@ -44,11 +45,17 @@ inline void fit_to(const CollectiveSpec& spec, Dice& dice, CollectiveCase& call)
   }
 }
 
-inline void require_within(const CollectiveSpec& spec, const CollectiveCase& call) {
+inline std::optional<std::string> first_lacking(const CollectiveSpec& spec, const CollectiveCase& call) {
+  if (spec.lacks.empty()) return std::nullopt;
   for (const auto& feature : CollectiveFeatures::of(call)) {
-    if (contains(spec.lacks, feature.name))
-      throw BeyondSubject(cat("the case has ", feature.name, ", which this subject lacks; choose another subject"));
+    if (contains(spec.lacks, feature.name)) return feature.name;
   }
+  return std::nullopt;
+}
+
+inline void require_within(const CollectiveSpec& spec, const CollectiveCase& call) {
+  if (const auto feature = first_lacking(spec, call))
+    throw BeyondSubject(cat("the case has ", *feature, ", which this subject lacks; choose another subject"));
   for (const auto& [setting, value] : call.settings) {
     std::vector<std::string> names;
     for (const auto& own : spec.settings) names.push_back(own.first);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <any>
+#include <cmath>
 #include <cstddef>
 #include <exception>
 #include <functional>
@@ -22,7 +24,8 @@ namespace stridecheck {
 struct ReferenceSetup {
   int world;
   at::Device device;
-  std::any context{};  ///< For a reference that is not a function of the case alone.
+  std::any context{};              ///< For a reference that is not a function of the case alone.
+  const Json* declared = nullptr;  ///< As in `DrawRequest`.
 };
 
 template <class P>
@@ -53,7 +56,7 @@ class RankExecutor {
     try {
       return run(drawn, patience, ranks);
     } catch (const BeyondSubject& beyond) {
-      return {.verdict = Verdict::refused, .summary = cat("not run: ", beyond.what())};
+      return {.verdict = Verdict::inconclusive, .summary = cat("not run: ", beyond.what()), .ran = false};
     }
   }
 
@@ -63,15 +66,16 @@ class RankExecutor {
       const auto* exclusion = find_excuse(*contract_, drawn, error);
       return exclusion ? std::optional(exclusion->reason) : std::nullopt;
     };
-    const ReferenceSetup setup{Space<P>::world(drawn, setup_.world), setup_.device, setup_.context};
+    const ReferenceSetup setup{Space<P>::world(drawn, setup_.world), setup_.device, setup_.context, setup_.declared};
     std::string rejection;
     std::optional<Reference> expected;
     const auto find_expected = [&] {
       if (auto found = run_reference(drawn, setup, rejection)) expected.emplace(*std::move(found));
     };
-    if constexpr (requires { P::require_room(drawn, setup); }) P::require_room(drawn, setup);
+    const double gibibytes = admit(drawn, setup);
 
     RankRequest request{.world = setup.world, .deadline = deadline_for(patience), .fresh = ranks == Ranks::fresh};
+    request.deadline += std::floor(gibibytes) * seconds_per_gibibyte;
     request.stall = patience == Patience::brief ? stall_ / 10 : stall_;
     if (request_) {
       request.payload = request_(drawn);
@@ -91,6 +95,12 @@ class RankExecutor {
     }
     const RankReports reports = pool_->run(request);
 
+    // How many copies a right subject makes cannot be known beforehand.
+    const auto ran_out = [](const RankReport& rank) {
+      return rank.failed() && contains_text(rank.payload, "out of memory");
+    };
+    if (gibibytes > 1 && std::ranges::any_of(reports, ran_out))
+      throw BeyondSubject("a GPU ran out of memory; use smaller tensors or fewer ranks");
     if (!expected) {
       pool_->discard_used(setup.world);  // Even a call that returned may have written anywhere.
       return judge_rejection(reports, rejection, request.deadline);
@@ -107,6 +117,17 @@ class RankExecutor {
   }
 
   using Reference = decltype(P::reference(std::declval<const Case&>(), std::declval<const ReferenceSetup&>()));
+
+  static constexpr double seconds_per_gibibyte = 5;
+
+  /// The case's size in GiB, if the property knows it. Throws `BeyondSubject` for one that cannot be run.
+  static double admit([[maybe_unused]] const Case& drawn, [[maybe_unused]] const ReferenceSetup& setup) {
+    if constexpr (requires { P::admit(drawn, setup); }) {
+      return P::admit(drawn, setup);
+    } else {
+      return 0;
+    }
+  }
 
   [[nodiscard]] double deadline_for(Patience patience) const {
     return patience == Patience::brief ? deadline_ / 5 : deadline_ * 3;

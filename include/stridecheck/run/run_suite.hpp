@@ -129,7 +129,9 @@ Result run_suite(const SubjectFacts<typename P::Case>& subject, const RunInputs&
   result.versions = ranks.versions;
   result.notes = ranks.notes;
   result.workarounds = ranks.workarounds;
-  const ReferenceSetup reference{result.world, torch_device(device == Device::cuda ? 0 : -1), ranks.reference_context};
+  const Json declared = subject.declared();
+  const ReferenceSetup reference{result.world, torch_device(device == Device::cuda ? 0 : -1), ranks.reference_context,
+                                 &declared};
   const double deadline = options.deadline.value_or(device == Device::cuda ? 20 : 10);
   const RankExecutor<P> execute(*ranks.pool, contract, reference, deadline, ranks.request,
                                 ranks.sleeps_only_on_peers ? deadline / 10 : 0);

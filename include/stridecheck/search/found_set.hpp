@@ -65,8 +65,10 @@ class FoundSet {
     const Trigger& trigger = held.front()->trigger;
     auto features = Space<P>::features(drawn);
     std::ranges::rotate(features, features.begin() + static_cast<std::ptrdiff_t>(salt % features.size()));
-    std::stable_partition(features.begin(), features.end(),
-                          [&](const auto& feature) { return contains(trigger, feature.name); });
+    // Not stable_partition, for which clang warns of a deprecated call inside libstdc++ 12.
+    for (auto front = features.begin(), next = front; next != features.end(); ++next) {
+      if (contains(trigger, next->name)) std::rotate(front++, next, next + 1);
+    }
     std::optional<Case> fallback;
     for (const auto& feature : features) {
       Case candidate = Space<P>::repaired(drawn, feature);

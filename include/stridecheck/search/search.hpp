@@ -67,6 +67,7 @@ class Search {
     }
     witness.outcome =
         confirming_trials().first_failure(witness.drawn, attempts_for(entry), Trials<Case>::patience_for(verdict));
+    if (!witness.outcome.ran) return;
     next_ranks_ = Ranks::fresh;
     Finding finding = make_finding<P>(witness, result_.world);
     finding.trigger = entry.trigger;
@@ -114,6 +115,7 @@ class Search {
                       .first_failure(run.drawn, attempts_for(stored), Patience::patient);
     if (quirks_.leaks_state && !starts_fresh && trials_.fails(run.outcome))
       run.outcome = confirming_trials().first_failure(run.drawn, attempts_for(stored), Patience::patient);
+    if (!run.outcome.ran) throw Error(cat(stored.origin, ": ", run.outcome.summary));
     tally(run);
     result_.replays.push_back({stored.origin, run.outcome.verdict, run.outcome.summary, now() - start});
     if (trials_.fails(run.outcome)) {
@@ -185,7 +187,7 @@ class Search {
     if (outcome.verdict == Verdict::match && outcome.exact) ++result_.exact_matches;
     if (outcome.updates) ++result_.updating_matches;
     if (outcome.updates && outcome.exact) ++result_.exact_updating_matches;
-    if (outcome.verdict == Verdict::refused) ++result_.refusals[outcome.summary];
+    if (outcome.verdict == Verdict::refused || !outcome.ran) ++result_.refusals[outcome.summary];
     if (outcome.verdict == Verdict::invalid) ++result_.rejections[outcome.summary];
     if (result_.compared() == compared_before) return;
     ++result_.coverage["operations/" + Space<P>::operation(run.drawn)];

@@ -38,13 +38,14 @@ struct Outcome {
   std::string output{};                ///< The end of what that rank printed.
   bool exact = false;                  ///< Compared with no bound.
   bool updates = false;                ///< A training case in which some weight changed.
+  bool ran = true;                     ///< If not, it is `inconclusive`, and the summary says what was lacking.
 };
 
 namespace detail {
 
 /// A repair that is refused or invalid has only kept the subject from running.
 inline bool is_cure(const Outcome& repaired) {
-  return repaired.verdict == Verdict::match || repaired.verdict == Verdict::inconclusive;
+  return repaired.verdict == Verdict::match || (repaired.verdict == Verdict::inconclusive && repaired.ran);
 }
 
 constexpr bool is_failure(Verdict verdict, bool strict) {
