@@ -30,7 +30,8 @@ def test_terms_that_cancel_in_attentions_gradient_or_a_16_bit_loss_give_no_alarm
     members = {"layers": [probe, {**probe, "tied_to": 0}], "seed": 795248609, "learning_rate": 0.01}
     loss = training_case(stridecheck.folder, "loss", **members, dtype="bfloat16", steps=[{}, {"micro_batches": 3}])
     subject = f"python:{SOURCE}/tests/program/subjects/one_device.py"
-    assert stridecheck("replay", keys, loss, "--subject", subject).returncode == 0
+    assert stridecheck("replay", keys, "--subject", "ddp").returncode == 0
+    assert stridecheck("replay", loss, "--subject", subject).returncode == 0
 
 
 def test_the_example_adapter_passes(stridecheck):
