@@ -25,6 +25,8 @@ struct Arguments {
   PythonOptions python;
   bool world_given = false;
   std::string json;
+  std::string junit;
+  std::string html;
   std::string accept;
   std::filesystem::path scripts;  ///< Where `export` writes, if not to standard output.
   std::string program;            ///< As the user typed it, for replay commands.

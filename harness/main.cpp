@@ -3,6 +3,7 @@
 #include <exception>
 #include <iostream>
 #include <stridecheck/ranks/agent_process.hpp>
+#include <stridecheck/run/environment.hpp>
 #include <stridecheck/version.hpp>
 #include <string>
 
@@ -61,6 +62,13 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
   repeatable("--known", arguments.known, "A known list; may be repeated (default: the shipped lists)")
       ->type_name("FILE|none");
   command.add_option("--accept", arguments.accept, "Add this run's findings to a known list")->type_name("FILE");
+  command.add_option("--junit", arguments.junit, "Write a JUnit XML report")->type_name("FILE");
+  command.add_option("--html", arguments.html, "Write a report as one HTML page")->type_name("FILE");
+  command
+      .add_option_function<std::string>(
+          "--shard", [&options](const std::string& text) { options.shard = detail::read_shard(text); },
+          "Take part I of N of the draws; needs --seed")
+      ->type_name("I/N");
   command.add_flag("--strict", options.strict, "Count a refusal as a finding");
   command.add_option("--out", options.out, "Where case files go (default stridecheck-out)")->type_name("DIR");
   command.add_flag("--quiet", options.quiet, "Show no progress");

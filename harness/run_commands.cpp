@@ -2,8 +2,8 @@
 #include <filesystem>
 #include <iostream>
 #include <random>
-#include <stridecheck/report/json_report.hpp>
 #include <stridecheck/report/text_report.hpp>
+#include <stridecheck/reports.hpp>
 #include <stridecheck/search/known_list.hpp>
 #include <stridecheck/support/clock.hpp>
 #include <stridecheck/support/interrupt.hpp>
@@ -58,7 +58,7 @@ detail::RunInputs inputs_for(const Arguments& arguments) {
 /// Everything that can be known to fail does so before the first case.
 void check_before_running(const Arguments& arguments, const std::vector<Job>& jobs, const Machine& machine) {
   detail::validate(arguments.options);
-  for (const std::filesystem::path file : {arguments.json, arguments.accept}) {
+  for (const std::filesystem::path file : {arguments.json, arguments.junit, arguments.html, arguments.accept}) {
     if (std::filesystem::is_directory(file)) throw Error(cat(file.string(), " is a folder; name a file"));
     if (!file.empty() && !file.string().starts_with("/dev/")) detail::require_writable_folder(file.parent_path());
   }
@@ -78,11 +78,11 @@ int exit_status(const std::vector<Result>& results) {
 
 void write_files(const Arguments& arguments, const std::vector<Result>& results, const Machine& machine,
                  std::ostream& out) {
-  if (!arguments.json.empty()) {
-    Json report = json_report(results);
-    report["machine"] = machine_json(machine);
-    write_json(arguments.json, report);
-  }
+  Json report = json_report(results);
+  report["machine"] = machine_json(machine);
+  write_json(arguments.json, report);
+  if (!arguments.junit.empty()) detail::write_file(arguments.junit, junit_report(report));
+  if (!arguments.html.empty()) detail::write_file(arguments.html, html_report(report));
   if (!arguments.accept.empty()) {
     const int added = detail::accept_findings(arguments.accept, results);
     out << "Added " << detail::counted(added, "finding") << " to " << arguments.accept << "; pass it to --known.\n";

@@ -7,6 +7,7 @@
 #include <stridecheck/layout/layout_json.hpp>
 #include <stridecheck/report/json_report.hpp>
 #include <stridecheck/report/text_report.hpp>
+#include <stridecheck/run/environment.hpp>
 #include <stridecheck/run/options.hpp>
 #include <stridecheck/run/property_worker.hpp>
 #include <stridecheck/run/run_suite.hpp>
@@ -48,7 +49,7 @@ inline RunInputs read_inputs(const Options& options, std::string_view suite, con
 template <Property P>
 Result check_subject(const SubjectFacts<typename P::Case>& subject, const Options& options) {
   const InterruptGuard interrupts;
-  Result result = run_suite<P>(subject, read_inputs(options, P::name, subject.name));
+  Result result = run_suite<P>(subject, read_inputs(with_environment(options), P::name, subject.name));
   // The guard is about to deliver the signal, so the caller may never see the result.
   if (result.interrupted) std::cerr << result << std::flush;
   return result;

@@ -21,8 +21,12 @@ inline Json target_json(const Target& target) {
 
 inline Json finding_json(const Target& target, const Finding& finding) {
   const Outcome& outcome = finding.outcome;
+  Json curves = Json::array();
+  for (const Curve& curve : outcome.curves)
+    curves.push_back({{"name", curve.name}, {"got", curve.got}, {"expected", curve.expected}});
   Json json = target_json(target);
   json.update({{"verdict", name(outcome.verdict)},
+               {"curves", curves},
                {"operation", finding.operation},
                {"trigger", finding.trigger},
                {"known", finding.known},
@@ -54,6 +58,17 @@ inline Json verdicts_json(const std::vector<Result>& results) {
   return json;
 }
 
+inline Json grid_json(const Result& result) {
+  Json json = Json::object();
+  for (const auto& [operation, cells] : result.grid) {
+    json[operation] = Json::object();
+    for (const auto& [label, verdicts] : cells) {
+      for (const auto& [verdict, count] : verdicts) json[operation][label][std::string(name(verdict))] = count;
+    }
+  }
+  return json;
+}
+
 inline Json run_json(const Result& result) {
   Json replays = Json::array();
   for (const auto& [file, verdict, summary, seconds] : result.replays)
@@ -77,6 +92,7 @@ inline Json run_json(const Result& result) {
                {"seconds", result.seconds},
                {"verdicts", verdicts_json({result})},
                {"coverage", result.coverage},
+               {"grid", grid_json(result)},
                {"refusals", result.refusals},
                {"rejections", result.rejections},
                {"problem", result.problem},

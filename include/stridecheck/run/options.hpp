@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <stridecheck/search/result.hpp>
 #include <stridecheck/support/device.hpp>
 #include <stridecheck/support/error.hpp>
 #include <stridecheck/support/text.hpp>
@@ -25,6 +26,7 @@ struct Options {
   std::optional<double> deadline{};               ///< Seconds for one case. Default: 10, and 20 on a GPU.
   bool quiet = false;                             ///< No progress on standard error.
   int large = 0;  ///< On GPUs, draw tensors of up to so many GiB. Default: up to 64 MiB.
+  Shard shard{};
 };
 
 namespace detail {
@@ -36,6 +38,10 @@ inline void validate(const Options& options) {
     throw Error(cat("the world size is ", options.world, "; choose one from 1 to ", max_world));
   }
   if (options.large < 0 || options.large > 32) throw Error(cat("tensors of ", options.large, " GiB; choose 1 to 32"));
+  if (options.shard.index < 0 || options.shard.index >= options.shard.count)
+    throw Error("a shard's index must lie from 0 to below its count");
+  if (options.shard.count > 1 && !options.seed)
+    throw Error("shards share out one run's draws; give each the same seed");
   if (options.cases.value_or(0) < 0) throw Error("the number of cases is negative; ask for at least one");
   for (const auto& seconds : {options.seconds, options.deadline}) {
     if (seconds && !(*seconds > 0)) throw Error(cat("a time limit is ", *seconds, " seconds; choose one above zero"));

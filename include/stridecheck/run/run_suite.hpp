@@ -25,7 +25,7 @@ namespace stridecheck::detail {
 
 inline Budget budget_for(const RunInputs& inputs, double start) {
   const Options& options = inputs.options;
-  Budget budget{.overtime = inputs.overtime};
+  Budget budget{.overtime = inputs.overtime, .shard = options.shard};
   if (options.seconds) budget.until = start + *options.seconds;
   if (options.cases || !options.seconds) budget.cases = options.cases.value_or(default_cases);
   return budget;

@@ -22,6 +22,12 @@ struct Target {
   bool operator==(const Target&) const = default;
 };
 
+/// The draws whose number leaves `index` when divided by `count`.
+struct Shard {
+  int index = 0;
+  int count = 1;
+};
+
 /// What came of one case file.
 struct Replay {
   std::string case_file{};
@@ -56,6 +62,8 @@ struct Result {
   std::map<std::string, std::int64_t> coverage{};    ///< Compared cases by "topic/name".
   std::map<std::string, std::int64_t> refusals{};    ///< Refused cases by reason.
   std::map<std::string, std::int64_t> rejections{};  ///< Invalid cases by the reference's reason.
+  /// Cases by operation, "topic/name" and verdict.
+  std::map<std::string, std::map<std::string, std::map<Verdict, std::int64_t>>> grid{};
 
   [[nodiscard]] std::int64_t count(Verdict verdict) const {
     const auto found = verdicts.find(verdict);

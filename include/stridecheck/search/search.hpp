@@ -21,6 +21,7 @@ struct Budget {
   std::int64_t cases = std::numeric_limits<std::int64_t>::max();
   double until = never;
   double overtime = 0;  ///< Seconds that the last shrink may borrow from what runs next.
+  Shard shard{};
 };
 
 /// What the search must know of a subject beside its contract.
@@ -94,7 +95,8 @@ class Search {
     const auto has_time = [&] {
       return now() < std::min(budget.until, until - std::min(most_reserve, 2 * longest_shrink_));
     };
-    for (std::int64_t index = 0; index < budget.cases && (index < drawer.operation_count() || has_time()); ++index) {
+    for (std::int64_t index = budget.shard.index;
+         index < budget.cases && (index < drawer.operation_count() || has_time()); index += budget.shard.count) {
       if (InterruptGuard::interrupted()) throw Interrupted{};
       auto [drawn, may_steer, salt] = drawer.draw(static_cast<std::uint64_t>(index));
       if (may_steer && !found_.held_by(drawn).empty()) {
@@ -189,9 +191,14 @@ class Search {
     if (outcome.updates && outcome.exact) ++result_.exact_updating_matches;
     if (outcome.verdict == Verdict::refused || !outcome.ran) ++result_.refusals[outcome.summary];
     if (outcome.verdict == Verdict::invalid) ++result_.rejections[outcome.summary];
-    if (result_.compared() == compared_before) return;
-    ++result_.coverage["operations/" + Space<P>::operation(run.drawn)];
-    for (const std::string& label : Space<P>::labels(run.drawn)) ++result_.coverage[label];
+    const bool compared = result_.compared() > compared_before;
+    const std::string operation = Space<P>::operation(run.drawn);
+    if (compared) ++result_.coverage["operations/" + operation];
+    auto& cells = result_.grid[operation];
+    for (const std::string& label : Space<P>::labels(run.drawn)) {
+      ++cells[label][outcome.verdict];
+      if (compared) ++result_.coverage[label];
+    }
   }
 
   void investigate(Failure<Case>& failure, std::uint32_t salt, double until) {

@@ -29,6 +29,13 @@ inline constexpr std::array<std::string_view, 10> verdict_names{
 
 constexpr std::string_view name(Verdict verdict) { return detail::verdict_names[static_cast<std::size_t>(verdict)]; }
 
+/// A quantity at the start and after each step, on the first rank to fail and on one device.
+struct Curve {
+  std::string name;
+  std::vector<double> got{};
+  std::vector<double> expected{};
+};
+
 /// What came of one case.
 struct Outcome {
   Verdict verdict = Verdict::match;
@@ -39,6 +46,7 @@ struct Outcome {
   bool exact = false;                  ///< Compared with no bound.
   bool updates = false;                ///< A training case in which some weight changed.
   bool ran = true;                     ///< If not, it is `inconclusive`, and the summary says what was lacking.
+  std::vector<Curve> curves{};
 };
 
 namespace detail {

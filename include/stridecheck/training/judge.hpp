@@ -4,6 +4,7 @@
 #include <optional>
 #include <stridecheck/search/verdict.hpp>
 #include <stridecheck/tensor/compare_observations.hpp>
+#include <stridecheck/training/curves.hpp>
 #include <stridecheck/training/damage.hpp>
 #include <stridecheck/training/engine_run.hpp>
 #include <stridecheck/training/pattern.hpp>
@@ -30,7 +31,10 @@ class TrainingJudge {
         seen_ = &*observations[rank_];
         if (snapshot_ > 0) check_report();
         check_state();
-        if (first_) return *first_;
+        if (first_) {
+          first_->curves = training_curves(plan_, trace, *seen_);
+          return *first_;
+        }
         if (lowest_ == nullptr) lowest_ = seen_;
       }
     }

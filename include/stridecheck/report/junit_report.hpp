@@ -1,0 +1,74 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <stridecheck/report/markup.hpp>
+#include <string>
+#include <vector>
+
+namespace stridecheck {
+namespace detail {
+
+struct JunitSuite {
+  void add(const std::string& name, const std::string& element = "", const std::string& message = "",
+           const std::string& text = "") {
+    ++counts["tests"];
+    cases += cat("    <testcase classname=\"", escaped(title), "\" name=\"", escaped(name), "\">");
+    if (!element.empty()) {
+      ++counts[element == "skipped" ? element : element + "s"];
+      cases += cat('<', element, " message=\"", escaped(message), "\">", escaped(text), "</", element, '>');
+    }
+    cases += "</testcase>\n";
+  }
+
+  std::string title;
+  std::string cases{};
+  std::map<std::string, int> counts{{"tests", 0}, {"failures", 0}, {"errors", 0}, {"skipped", 0}};
+};
+
+inline std::string finding_text(const Json& finding) {
+  return cat(joined(finding["description"], "\n"), '\n', text_of(finding["summary"]), '\n',
+             joined(finding["details"], "\n"), '\n', text_of(finding["output"]),
+             "\nreplay: ", text_of(finding["replay"]));
+}
+
+inline std::string junit_suite(const Json& report, const Json& run) {
+  JunitSuite suite{run_title(run)};
+  const std::vector<Json> findings = findings_of(report, run);
+  for (const Json& finding : findings) {
+    const bool known = finding["known"];
+    const std::string name = run["replays"].empty() ? finding_title(finding) : text_of(finding["case_file"]);
+    suite.add(name, known ? "skipped" : "failure", (known ? "known: " : "") + text_of(finding["summary"]),
+              finding_text(finding));
+  }
+  const auto add_unless_failed = [&](const char* key, const std::string& name) {
+    const auto fails = [&](const Json& finding) { return finding[key] == name && finding["known"] == false; };
+    if (std::ranges::none_of(findings, fails)) suite.add(name);
+  };
+  for (const Json& replay : run["replays"]) add_unless_failed("case_file", replay["case_file"]);
+  if (run["replays"].empty()) {
+    for (const auto& operation : run["grid"].items()) add_unless_failed("operation", operation.key());
+  }
+  const bool has_problem = !text_of(run["problem"]).empty();
+  if (run["passed"] == false && (has_problem || suite.counts["failures"] == 0))
+    suite.add("the run", "error", has_problem ? text_of(run["problem"]) : "interrupted, or too few cases compared");
+
+  std::string xml = cat("  <testsuite name=\"", escaped(suite.title), "\" time=\"", run["seconds"].get<double>(), '"');
+  for (const auto& [name, count] : suite.counts) xml += cat(' ', name, "=\"", count, '"');
+  xml += ">\n    <properties>\n";
+  const Json facts = run_facts(report, run);
+  for (const auto& fact : facts.items())
+    xml += cat("      <property name=\"", escaped(fact.key()), "\" value=\"", escaped(text_of(fact.value())), "\"/>\n");
+  return cat(xml, "    </properties>\n", suite.cases, "  </testsuite>\n");
+}
+
+}  // namespace detail
+
+/// JUnit XML of a `json_report`. A new finding is a failure, and a known one is skipped.
+inline std::string junit_report(const Json& report) {
+  std::string xml = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"stridecheck\">\n";
+  for (const Json& run : report.at("runs")) xml += detail::junit_suite(report, run);
+  return xml + "</testsuites>\n";
+}
+
+}  // namespace stridecheck

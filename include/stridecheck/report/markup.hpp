@@ -1,0 +1,60 @@
+#pragma once
+
+#include <stridecheck/support/json.hpp>
+#include <stridecheck/support/text.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// What the JUnit and HTML reports share. Both are made from the JSON report.
+namespace stridecheck::detail {
+
+/// Safe in XML and HTML, as text or in an attribute. A subject's output may hold anything, invalid UTF-8 too.
+inline std::string escaped(std::string_view text) {
+  const std::string valid = Json::parse(compact_text(printable(text))).get<std::string>();
+  std::string result;
+  for (std::size_t i = 0; i < valid.size(); ++i) {
+    const std::string_view rest = std::string_view(valid).substr(i);
+    if (rest.starts_with("\uFFFE") || rest.starts_with("\uFFFF")) {  // XML has no way to write these.
+      result += '?';
+      i += 2;
+    } else {
+      result += contains(std::string_view("<>&\"'"), rest[0]) ? cat("&#", int{rest[0]}, ';') : std::string(1, rest[0]);
+    }
+  }
+  return result;
+}
+
+inline std::string text_of(const Json& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }
+
+inline std::string joined(const Json& list, std::string_view separator) {
+  return join(list.get<std::vector<std::string>>(), separator);
+}
+
+inline std::string run_title(const Json& run) {
+  return cat(text_of(run["suite"]), " on ", text_of(run["subject"]), " (", text_of(run["backend"]), ')');
+}
+
+inline std::string finding_title(const Json& finding) {
+  return cat(text_of(finding["verdict"]), " in ", text_of(finding["operation"]), finding["trigger"].empty() ? "" : ": ",
+             joined(finding["trigger"], " + "));
+}
+
+inline std::vector<Json> findings_of(const Json& report, const Json& run) {
+  std::vector<Json> findings;
+  for (const Json& finding : report["findings"]) {
+    if (run_title(finding) == run_title(run) && finding["device"] == run["device"]) findings.push_back(finding);
+  }
+  return findings;
+}
+
+/// Versions, devices and transport, by name.
+inline Json run_facts(const Json& report, const Json& run) {
+  Json facts = run["versions"];
+  facts.update(report.value("machine", Json::object()));
+  facts.update({{"stridecheck", report["version"]}, {"seed", run["seed"]}, {"ranks", run["placement"]}});
+  if (text_of(facts.value("nccl", Json(""))).empty()) facts.erase("nccl");
+  return facts;
+}
+
+}  // namespace stridecheck::detail

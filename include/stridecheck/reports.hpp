@@ -1,0 +1,7 @@
+#pragma once
+
+// Results as JSON, JUnit XML and HTML. These need no LibTorch.
+
+#include <stridecheck/report/html_report.hpp>
+#include <stridecheck/report/json_report.hpp>
+#include <stridecheck/report/junit_report.hpp>
