@@ -15,6 +15,7 @@ class Program:
 
     def __init__(self, folder):
         self.folder = folder
+        self.started = folder.stat().st_mtime
         self.environment = {
             **os.environ,
             "CUDA_VISIBLE_DEVICES": "",

@@ -65,7 +65,9 @@ def running(stridecheck, **options):
 
 def assert_nothing_is_left(stridecheck, pids):
     wait_until(lambda: all(state_and_parent(pid)[0] == "Z" for pid in pids))
-    assert not [file for pid in pids for file in Path("/dev/shm").glob(f"*_{pid}_*")]
+    # An older file is some other process's, which had the same id.
+    shared = [file for pid in pids for file in Path("/dev/shm").glob(f"*_{pid}_*")]
+    assert not [file for file in shared if file.stat().st_mtime >= stridecheck.started]
     assert {file.name for file in stridecheck.folder.iterdir()} <= {"report.json", "stridecheck-out"}
 
 
@@ -89,6 +91,19 @@ def test_a_killed_driver_leaves_nothing_behind(stridecheck):
         os.kill(others[1], signal.SIGSTOP)
         os.killpg(driver.pid, signal.SIGKILL)
     assert_nothing_is_left(stridecheck, [driver.pid, *others])
+
+
+def test_ranks_in_python_leave_nothing(stridecheck, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("subject")
+    (folder / "noted.py").write_text(
+        "import os\n"
+        "from torch.distributed import broadcast\n"
+        f"os.register_at_fork(after_in_child=lambda: os.mkdir(f'{folder}/{{os.getpid()}}'))\n"
+    )
+    stridecheck("run", "--subject", f"python:{folder}/noted.py", "--cases", 3, "--seed", 1)
+    pids = [path.name for path in folder.glob("[0-9]*")]
+    assert len(pids) >= 4
+    assert_nothing_is_left(stridecheck, pids)
 
 
 def test_a_killed_agent_ends_the_run_with_a_report(stridecheck):

@@ -52,7 +52,11 @@ def serve(settings: dict[str, Any]) -> None:
             os.setpgid(rank, rank)
             requests.send(str(rank).encode())
             os._exit(0)
-        if os.waitpid(go_between, 0)[1] != 0:
+        status = os.waitpid(go_between, 0)[1]
+        # LLVM's OpenMP makes this file in every forked process, and only a clean exit removes it.
+        with contextlib.suppress(OSError):
+            os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{go_between}_{os.getuid()}")
+        if status != 0:
             return
         for descriptor in descriptors:
             os.close(descriptor)
