@@ -10,7 +10,7 @@
 
 #include "plans.hpp"
 
-// What harness/python/stridecheck_worker/export.py needs to write a script: the plan, and the bounds.
+// What harness/python/stridecheck_worker/export/ needs to write a script: the plan, and the bounds.
 namespace stridecheck::program {
 
 /// Rounded up to two digits. A complex element gets the sum of its parts' bounds.
@@ -52,6 +52,7 @@ inline void add_bounds(Json& script, const EmbeddingCase& drawn) {
 
 /// One for a whole storage. The script's own result rounds once more, which at most doubles it.
 inline void add_bounds(Json& script, const CollectiveCase& call) {
+  detail::reject_mistakes(call);
   const detail::CollectiveReference reference(call, at::kCPU);
   std::map<std::string, double> largest;
   for (std::size_t rank = 0; rank < static_cast<std::size_t>(call.world); ++rank) {

@@ -86,6 +86,16 @@ def test_a_script_exits_1_while_its_fault_is_there(stridecheck):
         assert ("WRONG" in run.stdout + run.stderr) == (run.returncode == 1)
 
 
+def test_a_script_for_a_mistaken_call_expects_an_error(stridecheck):
+    call = {"operation": "broadcast", "shape": [2], "root": 2}
+    case = {"format": 1, "suite": "collectives", "subject": "gloo", "case": call}
+    (stridecheck.folder / "case.json").write_text(json.dumps(case))
+    done = stridecheck("export", "case.json", "--out", ".")
+    assert done.returncode == 0, done.stderr
+    assert "root 2 is not one of 2 ranks" in (stridecheck.folder / "case.py").read_text()
+    assert run_script(stridecheck.folder / "case.py").returncode == 0
+
+
 def test_text_from_a_case_file_stays_a_comment_in_its_script(stridecheck):
     case = json.loads((REGRESSIONS / "gloo-all-reduce-gaps.json").read_text()) | {"trigger": ["a\nraise Evil\r"]}
     (stridecheck.folder / "case.json").write_text(json.dumps(case))
