@@ -138,15 +138,20 @@ inline Json plan_json(const EmbeddingCase& drawn, Device device) {
   return json;
 }
 
-/// `storage_json(buffer, image)` stands for each storage.
+/// Without its sequence. `storage_json(buffer, image)` stands for each storage.
 template <class StorageJson>
 Json plan_json(const CollectiveCase& call, Device device, StorageJson storage_json) {
+  std::vector<int> members = detail::members_of(call);
   Json json{{"device", name(device)},    {"world", call.world},
             {"dtype", name(call.dtype)}, {"operation", name(call.operation)},
             {"root", call.root},         {"reduce_op", name(call.reduce_op)},
             {"peer", call.peer},         {"factor", call.reduce_op.factor},
             {"in_place", call.in_place}, {"stacked", detail::is_stacked(call)},
             {"splits", nullptr}};
+  json["members"] = call.outsiders.empty() ? Json() : Json(members);
+  members.push_back(detail::process_count(call));  // A root past the end stays so.
+  json.update({{"global_root", members.at(static_cast<std::size_t>(call.root))},
+               {"global_peer", members.at(static_cast<std::size_t>(call.peer))}});
   for (int rank = 0; rank < call.world; ++rank) {
     const auto buffers = detail::buffers_of(call, rank);
     const auto images = detail::initial_images(call, buffers);
@@ -168,10 +173,24 @@ Json plan_json(const CollectiveCase& call, Device device, StorageJson storage_js
   return json;
 }
 
+/// One for each call, in the order of issue.
+template <class StorageJson>
+Json plans_json(const CollectiveCase& own, Device device, StorageJson storage_json) {
+  Json plans = Json::array();
+  for (const CollectiveCase& call : detail::calls_of(own)) {
+    Json plan = plan_json(call, device, storage_json);
+    plan["mode"] = detail::name_in_list(own.sequence.mode);
+    plan["label"] = detail::call_label(own.sequence, plans.size());
+    for (int rank = 0; rank < own.world; ++rank) plan["waits"].push_back(detail::wait_order(own.sequence, rank));
+    plans.push_back(std::move(plan));
+  }
+  return plans;
+}
+
 /// The storages follow the text.
 inline std::string request_for(const CollectiveCase& call, Device device) {
   std::string storages(1, '\0');
-  const Json plan = plan_json(call, device, [&](const detail::Buffer& /*buffer*/, const detail::StorageImage& image) {
+  const Json plan = plans_json(call, device, [&](const detail::Buffer& /*buffer*/, const detail::StorageImage& image) {
     storages.append(reinterpret_cast<const char*>(image.bytes().data()), image.bytes().size());
     return image.bytes().size();
   });

@@ -51,15 +51,18 @@ inline void add_bounds(Json& script, const EmbeddingCase& drawn) {
 }
 
 /// One for a whole storage. The script's own result rounds once more, which at most doubles it.
-inline void add_bounds(Json& script, const CollectiveCase& call) {
-  detail::reject_mistakes(call);
-  const detail::CollectiveReference reference(call, at::kCPU);
+inline void add_bounds(Json& script, const CollectiveCase& own) {
+  detail::reject_mistakes(own);
   std::map<std::string, double> largest;
-  for (std::size_t rank = 0; rank < static_cast<std::size_t>(call.world); ++rank) {
-    for (const auto& [buffer, before, after] : reference.of_rank(rank)) {
-      if (!after || !after->bound.defined() || after->bound.numel() == 0) continue;
-      double& bound = largest["storage of " + detail::argument_text(call, buffer.slot)];
-      bound = std::max(bound, 2 * after->bound.nan_to_num(0, 0).max().item<double>());
+  for (std::size_t index = 0; const CollectiveCase& call : detail::calls_of(own)) {
+    const std::string label = "storage of " + detail::call_label(own.sequence, index++);
+    const detail::CollectiveReference reference(call, at::kCPU);
+    for (std::size_t rank = 0; rank < static_cast<std::size_t>(call.world); ++rank) {
+      for (const auto& [buffer, before, after] : reference.of_rank(rank)) {
+        if (!after || !after->bound.defined() || after->bound.numel() == 0) continue;
+        double& bound = largest[label + detail::argument_text(call, buffer.slot)];
+        bound = std::max(bound, 2 * after->bound.nan_to_num(0, 0).max().item<double>());
+      }
     }
   }
   for (const auto& [what, bound] : largest)

@@ -38,6 +38,9 @@ void add_collectives(Entries& entries, const PythonHost& host) {
   const auto operations = host.about()["collectives"].get<Names>();
   if (operations.empty()) return;
   auto facts = host.facts<Collectives>(operations);
+  facts.declared = [abilities = host.about()["collective_abilities"]] {
+    return Json{{"python_collectives", abilities}};
+  };
   facts.operations = [operations](int world) {
     Names names = operations;
     if (world == 1) std::erase(names, "send");
@@ -101,6 +104,7 @@ Json training_script_request(const detail::StoredCase& stored, const PythonHost&
   for (const Json& note : host.about()["notes"])
     script["heading"].push_back("Exported with " + note.get<std::string>());
   const Json plan = request_for(drawn, device, false).at("plan");
+  script["processes"] = plan.at("world");
   if constexpr (std::is_same_v<Part, detail::EmbeddingPart>) {
     if (!trains) return script_request(std::get<EmbeddingCase>(drawn.held), "embedding", plan, script);
   }
@@ -151,7 +155,8 @@ std::string ScriptWriter::script(const detail::StoredCase& stored, const std::st
   if (detail::same_name(stored.suite, Collectives::name)) {
     const auto call = scriptable_call(stored);
     for (const std::string& line : Collectives::describe(call)) script["heading"].push_back(line);
-    request = script_request(call, "collective", plan_json(call, device, storage_values), script);
+    script["processes"] = Collectives::world(call);
+    request = script_request(call, "collective", plans_json(call, device, storage_values), script);
   } else {
     // A script for a GPU can be written without one.
     auto& host = hosts_[subject];

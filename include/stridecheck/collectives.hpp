@@ -14,6 +14,7 @@ namespace detail {
 /// Gives a backend factory the operations of the backend that it makes.
 template <class Factory>
 struct FactorySubject : C10dCollectives, Factory {
+  using C10dCollectives::start;
   explicit FactorySubject(const Group& group) : C10dCollectives(group) {}
 };
 

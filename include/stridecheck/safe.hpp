@@ -33,6 +33,12 @@ class SafeCollectives {
     detail::unpack(reduced_everywhere(tensor, op), tensor);
   }
 
+  /// One call for several tensors of one dtype.
+  void all_reduce_coalesced(const Tensors& tensors, ReduceOp op = {}) const {
+    for (const at::Tensor& tensor : tensors) check_dtype(tensor, tensors.front());
+    if (!tensors.empty()) detail::unpack(reduced_everywhere(tensors, op), tensors);
+  }
+
   /// Leaves the other ranks' tensors as they were.
   void reduce(const at::Tensor& tensor, int root, ReduceOp op = {}) const {
     check_rank(root);
@@ -58,6 +64,11 @@ class SafeCollectives {
     all_gather(pieces(output), input);
   }
 
+  void all_gather_into_tensor_coalesced(const Tensors& outputs, const Tensors& inputs) const {
+    check_pairs(outputs, inputs);
+    for (std::size_t i = 0; i < inputs.size(); ++i) all_gather_into_tensor(outputs[i], inputs[i]);
+  }
+
   void reduce_scatter(const at::Tensor& output, const Tensors& inputs, ReduceOp op = {}) const {
     check_pieces(inputs, output);
     if (op.is_bitwise() || !same_size(inputs)) {
@@ -74,6 +85,11 @@ class SafeCollectives {
 
   void reduce_scatter_tensor(const at::Tensor& output, const at::Tensor& input, ReduceOp op = {}) const {
     reduce_scatter(output, pieces(input), op);
+  }
+
+  void reduce_scatter_tensor_coalesced(const Tensors& outputs, const Tensors& inputs, ReduceOp op = {}) const {
+    check_pairs(outputs, inputs);
+    for (std::size_t i = 0; i < inputs.size(); ++i) reduce_scatter_tensor(outputs[i], inputs[i], op);
   }
 
   void all_to_all(const Tensors& outputs, const Tensors& inputs) const {
@@ -133,9 +149,15 @@ class SafeCollectives {
     const std::int64_t room = list[static_cast<std::size_t>(rank_)].numel();
     TORCH_CHECK(room == own.numel(), "this rank's piece has ", room, " elements on one side and ", own.numel(),
                 " on the other");
-    for (const at::Tensor& piece : list) {
-      TORCH_CHECK(piece.dtype() == own.dtype(), "expected one dtype, and got ", piece.dtype(), " and ", own.dtype());
-    }
+    for (const at::Tensor& piece : list) check_dtype(piece, own);
+  }
+
+  static void check_dtype(const at::Tensor& one, const at::Tensor& other) {
+    TORCH_CHECK(one.dtype() == other.dtype(), "expected one dtype, and got ", one.dtype(), " and ", other.dtype());
+  }
+
+  static void check_pairs(const Tensors& outputs, const Tensors& inputs) {
+    TORCH_CHECK(outputs.size() == inputs.size(), "got ", inputs.size(), " inputs and ", outputs.size(), " outputs");
   }
 
   static bool same_size(const Tensors& list) {

@@ -5,14 +5,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .observation import Observation
 from .plan import CollectivePlan, View
 
 OPERATIONS = (
     *("broadcast", "all_reduce", "reduce", "all_gather", "all_gather_into_tensor", "reduce_scatter"),
     *("reduce_scatter_tensor", "all_to_all", "all_to_all_single", "gather", "scatter", "send"),
 )
-LEADING_GUARD_BYTES = 256
 
 
 def operations_of(module: Any) -> list[str]:
@@ -39,17 +37,21 @@ def arguments(plan: CollectivePlan, rank: int, tensors: list[torch.Tensor]) -> t
     return inputs, outputs
 
 
-def call(plan: CollectivePlan, comm: Any, rank: int, inputs: list[Any], outputs: list[Any]) -> Any:
+def reduce_op(plan: CollectivePlan, comm: Any) -> Any:
     if plan.reduce_op == "premul_sum":
-        op = dist._make_nccl_premul_sum(plan.factor)  # type: ignore[attr-defined]
-    elif "reduce" in plan.operation:
-        op = getattr(getattr(comm, "ReduceOp", dist.ReduceOp), plan.reduce_op.upper())
+        return dist._make_nccl_premul_sum(plan.factor)  # type: ignore[attr-defined]
+    return getattr(getattr(comm, "ReduceOp", dist.ReduceOp), plan.reduce_op.upper())
+
+
+def call(plan: CollectivePlan, comm: Any, rank: int, inputs: list[Any], outputs: list[Any]) -> Any:
+    if "reduce" in plan.operation:
+        op = reduce_op(plan, comm)
     if plan.operation == "broadcast":
-        return comm.broadcast(inputs[0], plan.root)
+        return comm.broadcast(inputs[0], plan.global_root)
     if plan.operation == "all_reduce":
         return comm.all_reduce(inputs[0], op)
     if plan.operation == "reduce":
-        return comm.reduce(inputs[0], plan.root, op)
+        return comm.reduce(inputs[0], plan.global_root, op)
     if plan.operation == "all_gather":
         return comm.all_gather(outputs, inputs[0])
     if plan.operation == "all_gather_into_tensor":
@@ -65,32 +67,9 @@ def call(plan: CollectivePlan, comm: Any, rank: int, inputs: list[Any], outputs:
     if plan.operation == "all_to_all_single" and plan.splits is not None:
         return comm.all_to_all_single(outputs[0], inputs[0], [sizes[rank] for sizes in plan.splits], plan.splits[rank])
     if plan.operation == "gather":
-        return comm.gather(inputs[0], outputs or None, plan.root)
+        return comm.gather(inputs[0], outputs or None, plan.global_root)
     if plan.operation == "scatter":
-        return comm.scatter(outputs[0], inputs or None, plan.root)
+        return comm.scatter(outputs[0], inputs or None, plan.global_root)
     if rank == plan.root:
-        return comm.send(inputs[0], plan.peer)
-    return comm.recv(inputs[0], plan.root) if rank == plan.peer else None
-
-
-def run_collective(plan: CollectivePlan, comm: Any, storages: memoryview) -> Observation:
-    """The observation is the original storages, whatever the subject has bound its arguments to."""
-    rank = dist.get_rank()
-    storages = storages[sum(view.storage for views in plan.views[:rank] for view in views) :]
-    observation = Observation()
-    tensors = []
-    for view in plan.views[rank]:
-        image = torch.frombuffer(bytearray(storages[: view.storage]), dtype=torch.uint8).to(plan.device, copy=True)
-        storages = storages[view.storage :]
-        observation.tensors[view.argument] = image
-        # A storage of its own that starts after the guards, so that the view's offset is the case's.
-        storage = image.new_empty(0).set_(image.untyped_storage()[LEADING_GUARD_BYTES:])  # type: ignore[call-overload]
-        tensors.append(view_of(plan, storage.view(getattr(torch, plan.dtype)), view))
-    work = call(plan, comm, rank, *arguments(plan, rank, tensors))
-    if not isinstance(work, torch.Tensor) and hasattr(work, "wait"):
-        work.wait()
-    for view, tensor in zip(plan.views[rank], tensors, strict=True):
-        shape, strides, offset = list(tensor.shape), list(tensor.stride()), tensor.storage_offset()
-        if (shape, strides, offset) != (view.shape, view.strides, view.offset):
-            observation.notes[view.argument] = f"the call changed it to shape {shape} strides {strides} offset {offset}"
-    return observation
+        return comm.send(inputs[0], plan.global_peer)
+    return comm.recv(inputs[0], plan.global_root) if rank == plan.peer else None

@@ -190,7 +190,13 @@ class View:
 
 @dataclass
 class CollectivePlan:
+    """One call. Ranks count within its group, unless they are called global."""
+
     device: str
+    members: list[int] | None  # The global ranks of a sub-group.
+    mode: str  # "blocking", "coalesced" or "asynchronous", for all the calls of a case.
+    waits: list[list[int]]  # By rank, the order in which it waits for them.
+    label: str  # Goes before the names of this call's arguments.
     world: int
     operation: str
     dtype: str
@@ -198,6 +204,8 @@ class CollectivePlan:
     factor: float
     root: int
     peer: int
+    global_root: int
+    global_peer: int
     in_place: bool
     stacked: bool
     splits: list[list[int]] | None  # By sender and receiver.
@@ -225,6 +233,7 @@ class Script:
 
     subject: str
     backend: str
+    processes: int
     heading: list[str]
     rejection: str  # Why one device rejects the input, if it does.
     tolerances: dict[str, Any]  # For what is not compared exactly.

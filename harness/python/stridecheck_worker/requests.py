@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .collectives import operations_of, run_collective
+from .collectives import operations_of
 from .embedding import WholeEmbedding, run_embedding
 from .link import Link
 from .model import Model, make_model
@@ -21,6 +21,7 @@ from .observation import Observation
 from .one_device import on_one_device
 from .own_model import OwnModel, Rounding, describe_model
 from .plan import CollectivePlan, EmbeddingPlan, Plan, backend_for
+from .sequences import abilities_of, run_collectives
 from .subject import Subject, Unusable
 from .training import on_ranks
 
@@ -79,7 +80,7 @@ class Requests:
         if kind == "describe":
             return json.dumps(self.describe()).encode()
         if kind == "collective":
-            return run_collective(CollectivePlan.read(members), module, memoryview(attached)).encode()
+            return run_collectives([*map(CollectivePlan.read, members)], module, memoryview(attached)).encode()
         if kind == "embedding":
             embedding = WholeEmbedding if request["on_one_device"] else module.Embedding
             return Observation(run_embedding(EmbeddingPlan(**members), embedding)).encode()
@@ -127,6 +128,7 @@ class Requests:
             if self.settings["subject"] == "deepspeed":
                 spec = module.with_settings(spec, self.settings, notes)
             parameters = describe_model(self.subject.own_model) if self.subject.own_model else []
+            abilities = abilities_of(module)
         except Unusable as problem:
             return {"problem": str(problem)}
         return {
@@ -134,6 +136,7 @@ class Requests:
             "notes": notes,
             "workarounds": workarounds,
             "collectives": operations_of(module),
+            "collective_abilities": abilities,
             "engine": spec if engine else None,
             "resumes": hasattr(engine, "save") and hasattr(engine, "load"),
             "embedding": [name for name in ("lookup", "cross_entropy") if hasattr(embedding, name)],

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stridecheck/collectives/calls.hpp>
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -116,6 +117,13 @@ inline std::vector<Buffer> all_buffers(const CollectiveCase& call) {
   return buffers;
 }
 
+/// Resolving a lazy view is arithmetic: it may change a zero's sign or a NaN's payload.
+inline bool has_lazy_view(const CollectiveCase& call) {
+  return std::ranges::any_of(call.layouts,
+                             [](const auto& entry) { return entry.second.negative || entry.second.conjugate; });
+}
+
+/// Of the case's own call.
 inline std::int64_t largest_tensor(const CollectiveCase& call) {
   std::int64_t largest = 0;
   for (const Buffer& buffer : all_buffers(call)) largest = std::max(largest, buffer.layout.size());

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <cstdint>
 #include <stridecheck/collectives/reduce_op.hpp>
 #include <stridecheck/tensor/libtorch.hpp>
@@ -17,74 +19,112 @@ class C10dCollectives {
 
   void broadcast(const at::Tensor& tensor, int root) const {
     Tensors tensors{tensor};
-    group_->broadcast(tensors, rooted<c10d::BroadcastOptions>(root))->wait();
+    finish(group_->broadcast(tensors, rooted<c10d::BroadcastOptions>(root)));
   }
 
   void all_reduce(const at::Tensor& tensor, ReduceOp op) const {
     Tensors tensors{tensor};
-    group_->allreduce(tensors, reducing<c10d::AllreduceOptions>(op))->wait();
+    finish(group_->allreduce(tensors, reducing<c10d::AllreduceOptions>(op)));
   }
 
   void reduce(const at::Tensor& tensor, int root, ReduceOp op) const {
     Tensors tensors{tensor};
     auto options = rooted<c10d::ReduceOptions>(root);
     options.reduceOp = op;
-    group_->reduce(tensors, options)->wait();
+    finish(group_->reduce(tensors, options));
   }
 
   void all_gather(const Tensors& outputs, const at::Tensor& input) const {
     std::vector<Tensors> lists{outputs};
     Tensors inputs{input};
-    group_->allgather(lists, inputs)->wait();
+    finish(group_->allgather(lists, inputs));
   }
 
   void all_gather_into_tensor(at::Tensor output, at::Tensor input) const {
-    group_->_allgather_base(output, input)->wait();
+    finish(group_->_allgather_base(output, input));
   }
 
   void reduce_scatter(const at::Tensor& output, const Tensors& inputs, ReduceOp op) const {
     Tensors outputs{output};
     std::vector<Tensors> lists{inputs};
-    group_->reduce_scatter(outputs, lists, reducing<c10d::ReduceScatterOptions>(op))->wait();
+    finish(group_->reduce_scatter(outputs, lists, reducing<c10d::ReduceScatterOptions>(op)));
   }
 
   void reduce_scatter_tensor(at::Tensor output, at::Tensor input, ReduceOp op) const {
-    group_->_reduce_scatter_base(output, input, reducing<c10d::ReduceScatterOptions>(op))->wait();
+    finish(group_->_reduce_scatter_base(output, input, reducing<c10d::ReduceScatterOptions>(op)));
   }
 
-  void all_to_all(Tensors outputs, Tensors inputs) const { group_->alltoall(outputs, inputs)->wait(); }
+  void all_to_all(Tensors outputs, Tensors inputs) const { finish(group_->alltoall(outputs, inputs)); }
 
   /// Empty splits mean equal pieces.
   void all_to_all_single(at::Tensor output, at::Tensor input, std::vector<std::int64_t> output_splits = {},
                          std::vector<std::int64_t> input_splits = {}) const {
-    group_->alltoall_base(output, input, output_splits, input_splits)->wait();
+    finish(group_->alltoall_base(output, input, output_splits, input_splits));
   }
 
   /// `outputs` is empty except on the root.
   void gather(const at::Tensor& input, const Tensors& outputs, int root) const {
     Tensors inputs{input};
     std::vector<Tensors> lists = unless_empty(outputs);
-    group_->gather(lists, inputs, rooted<c10d::GatherOptions>(root))->wait();
+    finish(group_->gather(lists, inputs, rooted<c10d::GatherOptions>(root)));
   }
 
   /// `inputs` is empty except on the root.
   void scatter(const at::Tensor& output, const Tensors& inputs, int root) const {
     Tensors outputs{output};
     std::vector<Tensors> lists = unless_empty(inputs);
-    group_->scatter(outputs, lists, rooted<c10d::ScatterOptions>(root))->wait();
+    finish(group_->scatter(outputs, lists, rooted<c10d::ScatterOptions>(root)));
   }
 
   void send(const at::Tensor& tensor, int to) const {
     Tensors tensors{tensor};
-    group_->send(tensors, to, /*tag=*/0)->wait();
+    finish(group_->send(tensors, to, /*tag=*/0));
   }
 
   void recv(const at::Tensor& tensor, int from) const {
     Tensors tensors{tensor};
-    group_->recv(tensors, from, /*tag=*/0)->wait();
+    finish(group_->recv(tensors, from, /*tag=*/0));
+  }
+
+ protected:
+  // A class that overrides a call above may rely on its having finished, so these are for the asking.
+
+  /// Makes `call` without waiting, and returns what waits for it.
+  std::function<void()> start(const std::function<void()>& call) {
+    const auto works = std::make_shared<Works>();
+    started_ = works;
+    try {
+      call();
+    } catch (...) {
+      started_.reset();
+      throw;
+    }
+    started_.reset();
+    return [works] {
+      for (const auto& work : *works) work->wait();
+    };
+  }
+
+  void all_reduce_coalesced(Tensors tensors, ReduceOp op) const {
+    finish(group_->allreduce_coalesced(tensors, reducing<c10d::AllreduceCoalescedOptions>(op)));
+  }
+
+  void all_gather_into_tensor_coalesced(Tensors outputs, Tensors inputs) const {
+    finish(group_->allgather_into_tensor_coalesced(outputs, inputs));
+  }
+
+  void reduce_scatter_tensor_coalesced(Tensors outputs, Tensors inputs, ReduceOp op) const {
+    finish(group_->reduce_scatter_tensor_coalesced(outputs, inputs, reducing<c10d::ReduceScatterOptions>(op)));
   }
 
  private:
+  using Works = std::vector<c10::intrusive_ptr<c10d::Work>>;
+
+  void finish(const c10::intrusive_ptr<c10d::Work>& work) const {
+    if (started_) return started_->push_back(work);
+    work->wait();
+  }
+
   template <class Options>
   static Options rooted(int root) {
     Options options;
@@ -104,6 +144,7 @@ class C10dCollectives {
   }
 
   Group group_;
+  std::shared_ptr<Works> started_;
 };
 
 }  // namespace stridecheck

@@ -5,7 +5,6 @@
 #include <stridecheck/collectives/buffers.hpp>
 #include <stridecheck/collectives/concepts.hpp>
 #include <stridecheck/collectives/inputs.hpp>
-#include <stridecheck/run/pacer.hpp>
 #include <stridecheck/tensor/guarded_tensor.hpp>
 #include <stridecheck/tensor/observation.hpp>
 #include <stridecheck/tensor/rank.hpp>
@@ -66,21 +65,19 @@ class CollectiveCall {
     // clang-format on
   }
 
-  template <class S>
-  void invoke_on_time(S& subject, const Rank& rank) {
-    if (call_.timing == Timing{}) return invoke(subject);
-    std::vector<at::Tensor> storages;
+  [[nodiscard]] const Tensors& inputs() const { return inputs_; }
+  [[nodiscard]] const Tensors& outputs() const { return outputs_; }
+
+  [[nodiscard]] Tensors storages() const {
+    Tensors storages;
     for (const Allocation& allocation : allocations_) storages.push_back(allocation.bytes);
-    Pacer pacer(call_.timing, rank, storages);
-    pacer.pace(0, storages.size(), [&] { invoke(subject); });
-    pacer.finish();
+    return storages;
   }
 
   /// The original storages, whatever the subject has bound its arguments to: other views of them see only that.
-  [[nodiscard]] Observation observe() const {
-    Observation observation;
+  void observe(const std::string& label, Observation& observation) const {
     for (std::size_t i = 0; i < buffers_.size(); ++i) {
-      const std::string argument = argument_text(call_, buffers_[i].slot);
+      const std::string argument = label + argument_text(call_, buffers_[i].slot);
       const at::Tensor& view = allocations_[i].view;
       const Layout& layout = buffers_[i].layout;
       observation.tensors.emplace(argument, allocations_[i].bytes);
@@ -89,7 +86,6 @@ class CollectiveCall {
                                           " offset ", view.storage_offset());
       }
     }
-    return observation;
   }
 
  private:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stridecheck/collectives/sequence.hpp>
 #include <compare>
 #include <cstdint>
 #include <map>
@@ -30,7 +31,7 @@ using CallSettings = std::map<std::string, std::string>;
 /// One collective call on every rank, with all of its inputs fixed.
 struct CollectiveCase {
   Operation operation = Operation::all_reduce;
-  int world = 2;
+  int world = 2;  ///< The ranks that make the call. Every rank below counts among them.
   Dtype dtype = Dtype::float32;
   Shape shape{};  ///< Of one rank's piece.
   ReduceOp reduce_op{};
@@ -47,6 +48,8 @@ struct CollectiveCase {
   std::map<Slot, Layout> layouts{};  ///< A tensor that is not here is contiguous.
   Timing timing{};
   CallSettings settings{};
+  Sequence sequence{};
+  std::vector<int> outsiders{};  ///< Further ranks, in ascending order. The call's group is then a sub-group.
 
   bool operator==(const CollectiveCase&) const = default;
 };

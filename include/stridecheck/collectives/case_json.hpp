@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stridecheck/layout/record.hpp>
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -86,6 +87,31 @@ inline void read_manner(const Field& field, CollectiveCase& call) {
   }
 }
 
+inline void read_outsiders(const Field& field, CollectiveCase& call) {
+  const auto listed = field.items();
+  const int processes = call.world + static_cast<int>(std::min<std::size_t>(listed.size(), max_world));
+  if (processes > max_world) field.fail(cat("with the world, there may be ", max_world, " ranks"));
+  for (const Field& item : listed) call.outsiders.push_back(item.integer(0, processes - 1));
+  std::ranges::sort(call.outsiders);
+  if (std::ranges::adjacent_find(call.outsiders) != call.outsiders.end()) field.fail("a rank is there twice");
+}
+
+inline void read_sequence(const Field& field, CollectiveCase& call) {
+  constexpr std::size_t most_calls = 8;
+  using enum Sequence::Mode;
+  const Sequence& sequence = call.sequence = read_value<Sequence>(field);
+  if (sequence.calls() > most_calls) field.fail(cat("a sequence has at most ", most_calls, " calls"));
+  if (sequence.mode == blocking && sequence != Sequence{}) field.fail("set \"mode\" to coalesced or asynchronous");
+  if (sequence.waits != Sequence::Waits::in_order && (sequence.mode == coalesced || sequence.calls() == 1))
+    field.fail("there is only one wait; remove \"waits\"");
+  for (const CollectiveCase& each : calls_of(call)) {
+    if (sequence.mode == coalesced && (each.operation != call.operation || !can_coalesce(each.operation)))
+      field.fail("coalesced calls are all all_reduce, all all_gather_into_tensor, or all reduce_scatter_tensor");
+    if (sequence.mode == asynchronous && each.operation == Operation::send)
+      field.fail("a send beside other calls may deadlock by design; choose another operation");
+  }
+}
+
 inline void read_slot_layout(const Field& entry, const std::vector<Buffer>& buffers, CollectiveCase& call) {
   entry.allow_only({"rank", "argument", "index", "strides", "offset", "conjugate", "negative"});
   Slot slot{entry.at("rank").integer(0, call.world - 1)};
@@ -125,6 +151,8 @@ inline void to_json(Json& json, const CollectiveCase& call) {
   if (call.seed != 0) json["seed"] = call.seed;
   if (call.timing != Timing{}) json["timing"] = detail::write_value(call.timing);
   if (!call.settings.empty()) json["settings"] = call.settings;
+  if (call.sequence != Sequence{}) json["sequence"] = detail::write_value(call.sequence);
+  if (!call.outsiders.empty()) json["outsiders"] = call.outsiders;
   for (const auto& [slot, layout] : call.layouts) {
     Json entry{{"rank", slot.rank}};
     if (slot.argument != Argument::tensor)
@@ -138,7 +166,7 @@ inline void to_json(Json& json, const CollectiveCase& call) {
 inline void from_json(const Json& json, CollectiveCase& call) {
   const detail::Field field(json, "case");
   field.allow_only({"operation", "world", "dtype", "shape", "reduce_op", "factor", "root", "peer", "splits", "stacked",
-                    "in_place", "extra_piece", "full_range", "exponent", "seed", "layouts", "timing", "settings"});
+                    "in_place", "extra_piece", "full_range", "exponent", "seed", "layouts", "timing", "settings", "sequence", "outsiders"});
   call = {.operation = field.at("operation").choice<Operation>("operation", detail::operation_names)};
   if (const auto dtype = field.find("dtype")) call.dtype = detail::read_dtype(*dtype);
   detail::read_ranks(field, call);
@@ -150,6 +178,8 @@ inline void from_json(const Json& json, CollectiveCase& call) {
   if (const auto seed = field.find("seed"))
     call.seed = seed->integer<std::uint32_t>(0, std::numeric_limits<std::uint32_t>::max());
   detail::read_manner(field, call);
+  if (const auto outsiders = field.find("outsiders")) detail::read_outsiders(*outsiders, call);
+  if (const auto sequence = field.find("sequence")) detail::read_sequence(*sequence, call);
   detail::drop_what_has_no_effect(call);
   if (const auto layouts = field.find("layouts")) {
     const auto buffers = detail::all_buffers(call);

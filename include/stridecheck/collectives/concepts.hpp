@@ -1,5 +1,7 @@
 #pragma once
 
+#include <concepts>
+#include <functional>
 #include <array>
 #include <cstdint>
 #include <stridecheck/collectives/operation.hpp>
@@ -55,6 +57,23 @@ template <class S>
 concept HasSend = requires(S& subject, at::Tensor& tensor) {
   subject.send(tensor, 0);
   subject.recv(tensor, 0);
+};
+
+template <class S>
+concept HasAllReduceCoalesced =
+    requires(S& subject, Tensors& list, ReduceOp op) { subject.all_reduce_coalesced(list, op); };
+
+template <class S>
+concept HasAllGatherCoalesced =
+    requires(S& subject, Tensors& list) { subject.all_gather_into_tensor_coalesced(list, list); };
+
+template <class S>
+concept HasReduceScatterCoalesced =
+    requires(S& subject, Tensors& list, ReduceOp op) { subject.reduce_scatter_tensor_coalesced(list, list, op); };
+
+template <class S>
+concept StartsCalls = requires(S& subject, const std::function<void()>& call) {
+  { subject.start(call) } -> std::convertible_to<std::function<void()>>;
 };
 
 /// In the order of `Operation`.

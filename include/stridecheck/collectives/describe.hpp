@@ -35,6 +35,11 @@ inline std::vector<std::string> describe_collective(const CollectiveCase& call) 
   const bool list_all = buffers.size() <= most_listed;
   std::vector<std::string> lines{call_text(call)};
   if (call.timing != Timing{}) lines.push_back("timing " + compact_text(write_value(call.timing)));
+  if (call.sequence != Sequence{}) lines.push_back("sequence " + compact_text(write_every_member(call.sequence)));
+  if (!call.outsiders.empty()) {
+    lines.push_back(cat("in the sub-group ", bracketed(members_of(call)), " of ", process_count(call),
+                        " ranks; a tensor's rank counts within it"));
+  }
   for (const Buffer& buffer : buffers) {
     if (!list_all && !call.layouts.contains(buffer.slot)) continue;
     lines.push_back(cat("rank ", buffer.slot.rank, "  ", std::left, std::setw(10), argument_text(call, buffer.slot),
@@ -61,11 +66,16 @@ inline std::vector<std::string> collective_labels(const CollectiveCase& call) {
   }
   note(element_count(call.shape) == 0, "shapes/empty");
   note(element_count(call.shape) > CollectiveFeatures::most_small_elements, "shapes/large");
-  note(largest_tensor(call) > std::int64_t{1} << 21, "shapes/huge");
-  note(largest_tensor(call) > std::int64_t{1} << 31, "shapes/past_2^31");
+  const std::int64_t largest = largest_tensor(call);
+  note(largest > std::int64_t{1} << 21, "shapes/huge");
+  note(largest > std::int64_t{1} << 31, "shapes/past_2^31");
   note(!call.splits.empty(), "forms/uneven");
   note(call.stacked, "forms/stacked");
   note(call.in_place, "forms/in_place");
+  note(!call.outsiders.empty(), "forms/sub_group");
+  note(call.sequence.mode == Sequence::Mode::coalesced, "forms/coalesced");
+  note(call.sequence.mode == Sequence::Mode::asynchronous, "forms/asynchronous");
+  note(call.sequence.waits != Sequence::Waits::in_order, "forms/out_of_order");
   for (const std::string& feature : timing_names(call)) labels.insert("timing/" + feature);
   for (const auto& [setting, value] : call.settings) labels.insert(cat("settings/", setting, '=', value));
   return {labels.begin(), labels.end()};

@@ -29,9 +29,15 @@ inline void drop_what_has_no_effect(CollectiveCase& call) {
   if (call.full_range || !is_floating(call.dtype) || call.reduce_op.kind == ReduceOp::product) call.exponent = 0;
 }
 
+inline void conform_forms(CollectiveCase& call) {
+  for (int count = 0; int& outsider : call.outsiders) outsider = std::min(outsider, call.world + count++);
+  if (call.sequence.calls() == 1) call.sequence.waits = Sequence::Waits::in_order;
+}
+
 /// After any edit: fits each layout to its tensor's present shape, dtype and use.
 inline void conform(CollectiveCase& call) {
   drop_what_has_no_effect(call);
+  conform_forms(call);
   const auto old_layouts = std::exchange(call.layouts, {});
   for (const Buffer& buffer : all_buffers(call)) {
     const auto old = old_layouts.find(buffer.slot);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stridecheck/layout/record.hpp>
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -29,6 +30,7 @@ class CollectiveFeatures {
     features.add_arithmetic(call);
     features.add_sizes(call);
     features.add_forms(call);
+    features.add_sequence(call.sequence);
     features.add_manner(call);
     return std::move(features.list_);
   }
@@ -101,7 +103,15 @@ class CollectiveFeatures {
     });
   }
 
+  void add_sequence(const Sequence& sequence) {
+    add(sequence.mode != Sequence::Mode::blocking, name_in_list(sequence.mode), [](Case& c) { c.sequence = {}; });
+    add(sequence.calls() > 1, "companions", [](Case& c) { c.sequence = {c.sequence.mode}; });
+    add(sequence.waits != Sequence::Waits::in_order, "out_of_order",
+        [](Case& c) { c.sequence.waits = Sequence::Waits::in_order; });
+  }
+
   void add_manner(const Case& call) {
+    add(!call.outsiders.empty(), "sub_group", [](Case& c) { c.outsiders.clear(); });
     add_timing_features(call, [this](auto... feature) { add(feature...); });
     for (const auto& [setting, value] : call.settings)
       add(true, cat(setting, '=', value), [key = setting](Case& c) { c.settings.erase(key); });

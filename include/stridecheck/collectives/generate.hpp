@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stridecheck/collectives/generate_forms.hpp>
+#include <stridecheck/search/case_space.hpp>
 #include <algorithm>
 #include <bit>
 #include <cstddef>
@@ -87,6 +89,7 @@ inline void draw_huge_size(Dice& dice, CollectiveCase& call, std::int64_t asked_
   call.shape = draw_large_shape(dice, most, most / (as_asked ? 2 : 8));
   for (std::int64_t& split : call.splits) split = dice.between(call.shape[0] / 2, call.shape[0]);
   call.timing = {};
+  call.sequence = {};
   if (signature(call.operation).reduces) call.full_range = false;
   const auto repair = [&](Trait trait) {
     for (auto& [slot, layout] : call.layouts) layout = repaired(layout, call.dtype, trait);
@@ -115,6 +118,23 @@ inline CollectiveCase draw_collective(Dice& dice, Operation operation, int world
     draw_layouts(dice, call);
   }
   conform(call);
+  return call;
+}
+
+inline CollectiveCase draw_collective(Dice& dice, Operation operation, const DrawRequest& request,
+                                      const Abilities& abilities) {
+  const CollectiveSpec& spec = abilities.spec;
+  std::vector<int> outsiders;
+  if (spec.sub_groups && request.world > (operation == Operation::send ? 2 : 1) && dice.percent(5))
+    outsiders = draw_outsiders(dice, request.world);
+  CollectiveCase call = draw_collective(dice, operation, request.world - static_cast<int>(outsiders.size()));
+  call.outsiders = std::move(outsiders);
+  call.sequence = draw_sequence(dice, operation, abilities);
+  const bool is_on_gpus = request.device == Device::cuda && has_cpp_ranks(request.declared);
+  if (is_on_gpus) call.timing = draw_timing(dice, call.world);
+  fit_to(spec, dice, call);
+  if (is_on_gpus && DeviceChecks::make != nullptr && !contains(spec.lacks, "large"))
+    draw_huge_size(dice, call, request.large_bytes);
   return call;
 }
 

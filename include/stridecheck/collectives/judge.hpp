@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -18,7 +19,7 @@ namespace stridecheck::detail {
 /// Judges the storages that the ranks sent back: guards, inputs, results, and agreement between ranks.
 class CollectiveJudge {
  public:
-  explicit CollectiveJudge(const CollectiveCase& call) : call_(call) {}
+  CollectiveJudge(const CollectiveCase& call, std::string label) : call_(call), label_(std::move(label)) {}
 
   Outcome judge(const CollectiveReference& reference, const Observations& observations) {
     for (std::size_t rank = 0; rank < observations.size(); ++rank) {
@@ -33,7 +34,7 @@ class CollectiveJudge {
  private:
   void inspect(const BufferReference& reference, const Observation& observation) {
     const Buffer& buffer = reference.buffer;
-    const std::string argument = argument_text(call_, buffer.slot);
+    const std::string argument = label_ + argument_text(call_, buffer.slot);
     const ByteView storage = bytes_of(observation.tensors.at(argument));
     const auto record = [&](Verdict verdict, const std::string& problem, std::vector<std::string> details) {
       auto& first = verdict == Verdict::corruption ? corruption_ : mismatch_;
@@ -75,10 +76,26 @@ class CollectiveJudge {
   }
 
   const CollectiveCase& call_;
+  std::string label_;
   Evidence evidence_;
   at::Tensor first_result_;
   std::optional<Outcome> corruption_;
   std::optional<Outcome> mismatch_;
 };
+
+/// The first corruption in any of the calls, else the first mismatch, else what came of the case's own call.
+inline Outcome judge_calls(const Sequence& sequence, const std::vector<CollectiveReference>& references,
+                           const Observations& observations) {
+  std::vector<Outcome> outcomes;
+  for (const CollectiveReference& reference : references) {
+    CollectiveJudge judge(reference.call(), call_label(sequence, outcomes.size()));
+    outcomes.push_back(judge.judge(reference, observations));
+  }
+  for (const Verdict verdict : {Verdict::corruption, Verdict::mismatch}) {
+    if (const auto first = std::ranges::find(outcomes, verdict, &Outcome::verdict); first != outcomes.end())
+      return *first;
+  }
+  return outcomes[sequence.before.size()];
+}
 
 }  // namespace stridecheck::detail

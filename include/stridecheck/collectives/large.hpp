@@ -16,7 +16,7 @@ namespace stridecheck::detail {
 /// The kernels compute an element from its index alone, and compare it exactly.
 inline bool kernels_can_check(const CollectiveCase& call) {
   const auto overlaps = [](const auto& entry) { return !entry.second.is_unique(); };
-  if (std::ranges::any_of(call.layouts, overlaps)) return false;
+  if (std::ranges::any_of(call.layouts, overlaps) || call.sequence != Sequence{}) return false;
   if (!signature(call.operation).reduces) return true;
   const bool truncates = call.reduce_op.kind == ReduceOp::avg && !is_floating(call.dtype);
   return reduces_exactly(call) && !truncates;
@@ -29,10 +29,15 @@ inline bool is_checked_by_kernels(const CollectiveCase& call, at::Device device)
          kernels_can_check(call);
 }
 
+inline std::int64_t storage_bytes(const Buffer& buffer, Dtype dtype) {
+  return StorageImage::storage_size(buffer.layout, dtype) * item_size(dtype);
+}
+
 inline std::int64_t case_bytes(const CollectiveCase& call) {
   std::int64_t bytes = 0;
-  for (const Buffer& buffer : all_buffers(call))
-    bytes += StorageImage::storage_size(buffer.layout, call.dtype) * item_size(call.dtype);
+  for (const CollectiveCase& each : calls_of(call)) {
+    for (const Buffer& buffer : all_buffers(each)) bytes += storage_bytes(buffer, each.dtype);
+  }
   return bytes;
 }
 
@@ -51,7 +56,7 @@ inline std::int64_t require_room(const CollectiveCase& call, bool by_kernels) {
   std::int64_t needed = 0;
   for (const Buffer& buffer : all_buffers(call)) {
     std::int64_t& held = by_gpu[buffer.slot.rank % usable_gpus()];
-    held += StorageImage::storage_size(buffer.layout, call.dtype) * item_size(call.dtype);
+    held += storage_bytes(buffer, call.dtype);
     needed = std::max(needed, copies * held);
   }
   if (needed > DeviceChecks::make()->free_bytes()) {

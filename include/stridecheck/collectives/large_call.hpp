@@ -112,10 +112,8 @@ class LargeTensors {
     if (range.empty()) return;
     kernels::View view = slice(i, range);
     view.first_index = start;
-    const bool is_lazy = std::ranges::any_of(
-        call_.layouts, [](const auto& entry) { return entry.second.negative || entry.second.conjugate; });
     const kernels::Summary summary =
-        checks_->verify(view, sources, {.same_bits = !is_lazy && !signature(call_.operation).reduces});
+        checks_->verify(view, sources, {.same_bits = !has_lazy_view(call_) && !signature(call_.operation).reduces});
     if (summary.wrong == 0) return;
     note(verdict, i,
          cat(counted(summary.wrong, "number"), " wrong, by up to ", summary.worst_error, ", first at ",

@@ -77,6 +77,11 @@ constexpr bool pairs_piece_with_whole(Operation operation) {
   return operation == Operation::all_gather_into_tensor || operation == Operation::reduce_scatter_tensor;
 }
 
+/// c10d has one call for several of each of these.
+constexpr bool can_coalesce(Operation operation) {
+  return operation == Operation::all_reduce || pairs_piece_with_whole(operation);
+}
+
 constexpr bool is_all_to_all(Operation operation) {
   return operation == Operation::all_to_all || operation == Operation::all_to_all_single;
 }
@@ -88,6 +93,8 @@ constexpr int split_count(Operation operation, int world) {
 }
 
 }  // namespace detail
+
+constexpr const auto& names_of(Operation /*operation*/) { return detail::operation_names; }
 
 constexpr std::string_view name(Operation operation) {
   return detail::operation_names[static_cast<std::size_t>(operation)];

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <stridecheck/collectives/call.hpp>
+#include <stridecheck/collectives/rank_side.hpp>
 #include <stridecheck/collectives/case_json.hpp>
 #include <stridecheck/collectives/contracts.hpp>
 #include <stridecheck/collectives/describe.hpp>
@@ -43,13 +43,11 @@ struct Collectives {
 
   template <class Subject>
   static Json declared() {
-    CollectiveSpec spec;
-    if constexpr (requires { CollectiveSpec(Subject::spec()); }) spec = Subject::spec();
-    return {{"collectives", detail::write_value(spec)}};
+    return {{"collectives", detail::write_value(detail::abilities_of<Subject>())}};
   }
 
   static void bind(const Case& call, const Json& declared) {
-    detail::require_within(detail::collective_spec(declared), call);
+    detail::require_within(detail::read_abilities(declared), call);
     const bool has_gpu_ranks =
         detail::has_cpp_ranks(declared) && detail::case_bytes(call) > detail::gibibyte && detail::usable_gpus() > 0;
     detail::require_room(call, has_gpu_ranks && detail::is_checked_by_kernels(call, at::kCUDA));
@@ -62,11 +60,11 @@ struct Collectives {
       throw Error(detail::cat("cannot draw ", request.operation, " for ", detail::counted(request.world, "rank")));
     }
     return detail::structural_generator<Case>(
-        [operation, request, spec = detail::collective_spec(request.declared)](detail::Dice& dice) {
+        [operation, request, abilities = detail::read_abilities(request.declared)](detail::Dice& dice) {
           constexpr int most_tries = 100;
           for (int tries = 0; tries < most_tries; ++tries) {
-            Case call = draw(dice, operation, request, spec);
-            if (!detail::first_lacking(spec, call)) return call;
+            Case call = detail::draw_collective(dice, operation, request, abilities);
+            if (!detail::first_lacking(abilities, call)) return call;
           }
           throw Error("the subject's spec lacks so much that no " + request.operation + " is left; shorten its list");
         },
@@ -77,63 +75,47 @@ struct Collectives {
   static std::optional<Case> enlarged(const Case& call) { return detail::with_many_values(call); }
   static std::vector<Feature<Case>> features(const Case& call) { return detail::CollectiveFeatures::of(call); }
   static std::string_view operation(const Case& call) { return stridecheck::name(call.operation); }
-  static std::int64_t elements(const Case& call) { return detail::largest_tensor(call); }
+  static int world(const Case& call) { return detail::process_count(call); }
+  static std::vector<int> members(const Case& call) { return detail::members_of(call); }
   static std::vector<std::string> describe(const Case& call) { return detail::describe_collective(call); }
   static std::vector<std::string> labels(const Case& call) { return detail::collective_labels(call); }
+
+  static std::int64_t elements(const Case& call) {
+    std::int64_t largest = 0;
+    for (const Case& each : detail::calls_of(call)) largest = std::max(largest, detail::largest_tensor(each));
+    return largest;
+  }
 
   template <class Subject>
   static Observation run(Rank& rank, Subject& subject, const Case& call) {
     if constexpr (requires { subject.use_settings(call.settings); }) subject.use_settings(call.settings);
-    return detail::rehearsed(call, [&](const Case& made) {
-      if (!detail::is_checked_by_kernels(made, rank.device())) {
-        detail::CollectiveCall invocation(made, rank);
-        invocation.invoke_on_time(subject, rank);
-        return invocation.observe();
-      }
-      Observation summary;
-      {
-        detail::LargeTensors tensors(made, rank.index());
-        detail::CollectiveCall invocation(made, rank, tensors.allocate(rank.device()));
-        invocation.invoke_on_time(subject, rank);
-        summary.notes = tensors.check(invocation.observe().notes);
-      }
-      detail::give_back_room(made);
-      return summary;
-    });
+    return detail::rehearsed(call, [&](const Case& made) { return detail::run_collective(made, rank, subject); });
   }
 
   /// A repair or a shrink step may lead to what the subject lacks, or to more than fits.
   static double admit(const Case& call, const ReferenceSetup& setup) {
-    detail::require_within(detail::collective_spec(*setup.declared), call);
-    const bool by_kernels = detail::has_cpp_ranks(*setup.declared) && detail::is_checked_by_kernels(call, setup.device);
-    return static_cast<double>(detail::require_room(call, by_kernels)) / detail::gibibyte;
+    detail::require_within(detail::read_abilities(*setup.declared), call);
+    return static_cast<double>(detail::require_room(call, goes_to_kernels(call, setup))) / detail::gibibyte;
   }
 
-  /// Empty for a case that the ranks' kernels check.
-  static std::optional<detail::CollectiveReference> reference(const Case& call, const ReferenceSetup& setup) {
+  /// One for each call, and none for a case that the ranks' kernels check.
+  static std::vector<detail::CollectiveReference> reference(const Case& call, const ReferenceSetup& setup) {
     detail::reject_mistakes(call);
-    if (detail::is_checked_by_kernels(call, setup.device)) return std::nullopt;
-    return detail::CollectiveReference(call, setup.device);
+    std::vector<detail::CollectiveReference> references;
+    if (goes_to_kernels(call, setup)) return references;
+    for (const Case& each : detail::calls_of(call)) references.emplace_back(each, setup.device);
+    return references;
   }
 
-  static Outcome compare(const Case& call, const std::optional<detail::CollectiveReference>& reference,
+  static Outcome compare(const Case& call, const std::vector<detail::CollectiveReference>& references,
                          const Observations& observations) {
-    if (reference) return detail::CollectiveJudge(call).judge(*reference, observations);
-    const auto is_summary = [](const auto& seen) { return !seen || seen->tensors.empty(); };
-    if (std::ranges::all_of(observations, is_summary)) return detail::judge_summaries(observations);
-    // Ranks in Python have no kernels.
-    return detail::CollectiveJudge(call).judge({call, at::kCPU}, observations);
+    if (references.empty()) return detail::judge_summaries(observations);
+    return detail::judge_calls(call.sequence, references, observations);
   }
 
  private:
-  static Case draw(detail::Dice& dice, Operation operation, const DrawRequest& request, const CollectiveSpec& spec) {
-    Case call = detail::draw_collective(dice, operation, request.world);
-    const bool is_on_gpus = request.device == Device::cuda && detail::has_cpp_ranks(request.declared);
-    if (is_on_gpus) call.timing = detail::draw_timing(dice, request.world);
-    detail::fit_to(spec, dice, call);
-    if (is_on_gpus && detail::DeviceChecks::make != nullptr && !detail::contains(spec.lacks, "large"))
-      detail::draw_huge_size(dice, call, request.large_bytes);
-    return call;
+  static bool goes_to_kernels(const Case& call, const ReferenceSetup& setup) {
+    return detail::is_checked_by_kernels(call, setup.device) && detail::has_cpp_ranks(*setup.declared);
   }
 };
 

@@ -51,6 +51,8 @@ class CollectiveReference {
 
   [[nodiscard]] const std::vector<BufferReference>& of_rank(std::size_t rank) const { return ranks_[rank]; }
 
+  [[nodiscard]] const CollectiveCase& call() const { return call_; }
+
  private:
   // One flat piece for everyone, or one for each rank.
   [[nodiscard]] std::vector<at::Tensor> offered_pieces(int rank) const {
@@ -84,9 +86,7 @@ class CollectiveReference {
     if (call_.operation == Operation::reduce && slot.rank != call_.root) return std::nullopt;
     if (call_.operation == Operation::all_reduce && slot.rank > 0) return ranks_[0][0].after;
     if (forms.reduces) return reduce_on_one_device(offered_to(slot.rank), call_.reduce_op, reduces_exactly(call_));
-    // Resolving a lazy view is arithmetic: it may change a zero's sign or a NaN's payload.
-    const bool same_bits = std::ranges::none_of(
-        call_.layouts, [](const auto& entry) { return entry.second.negative || entry.second.conjugate; });
+    const bool same_bits = !has_lazy_view(call_);
     if (forms.output == Form::whole) return Expected{.value = at::cat(offered_to(slot.rank)), .same_bits = same_bits};
     return Expected{.value = offered(forms.output == Form::list ? slot.index : call_.root, slot.rank),
                     .same_bits = same_bits};

@@ -20,6 +20,8 @@ class CollectiveShrinks {
   static std::vector<Case> of(const Case& call) {
     CollectiveShrinks shrinks(call);
     shrinks.offer_fewer_ranks();
+    shrinks.offer_plainer_companions(&Sequence::before);
+    shrinks.offer_plainer_companions(&Sequence::after);
     shrinks.offer_fewer_layouts();
     shrinks.offer_smaller_shapes();
     shrinks.offer_plainer_arithmetic();
@@ -36,7 +38,16 @@ class CollectiveShrinks {
     if (candidate != call_) list_.push_back(std::move(candidate));
   }
 
+  void offer_plainer_companions(std::vector<Companion> Sequence::* list) {
+    for (std::size_t i = 0; i < (call_.sequence.*list).size(); ++i) {
+      offer([&](Case& c) { (c.sequence.*list).erase((c.sequence.*list).begin() + static_cast<std::ptrdiff_t>(i)); });
+      for (const std::int64_t size : smaller_sizes((call_.sequence.*list)[i].size))
+        offer([&](Case& c) { (c.sequence.*list)[i].size = size; });
+    }
+  }
+
   void offer_fewer_ranks() {
+    for (const int outsider : call_.outsiders) offer([&](Case& c) { c.outsiders = {outsider}; });
     for (int dropped = call_.world - 1; dropped >= 0 && call_.world > 2; --dropped) {
       if (signature(call_.operation).has_root && dropped == call_.root) continue;
       if (call_.operation == Operation::send && dropped == call_.peer) continue;

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+#include <vector>
+#include <stridecheck/search/case_space.hpp>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <cstdio>
 
@@ -80,25 +83,35 @@ concept MakesSubjectPerCase = P::makes_subject_per_case;
 template <class P, class S>
 class PropertyWorker : public TorchWorker {
  public:
-  explicit PropertyWorker(const RankContext& context)
-      : TorchWorker(context, make_group_for<S>), subject_(make_subject<Kept>(rank())) {}
+  explicit PropertyWorker(const RankContext& context) : TorchWorker(context, make_group_for<S>) { subject_of(rank()); }
 
   std::string run(std::string_view request) override {
     begin_case();
     const auto drawn = Json::from_cbor(request).get<typename P::Case>();
+    const std::vector<int> members = Space<P>::members(drawn, rank().world());
+    if (!contains(members, rank().index())) return encode({});
+    Rank& place = rank().among(members);
     if constexpr (MakesSubjectPerCase<P>) {
-      return encode(P::template run<S>(rank(), drawn));
+      return encode(P::template run<S>(place, drawn));
     } else if constexpr (std::same_as<S, NoSubject>) {
-      return encode(P::run(rank(), drawn));
+      return encode(P::run(place, drawn));
     } else {
-      return encode(P::run(rank(), subject_, drawn));
+      return encode(P::run(place, subject_of(place), drawn));
     }
   }
 
  private:
   using Kept = std::conditional_t<MakesSubjectPerCase<P>, NoSubject, S>;
 
-  Kept subject_;
+  /// Makes the subject in place, since it need not be movable.
+  struct Holder {
+    explicit Holder(Rank& place) : subject(make_subject<Kept>(place)) {}
+    Kept subject;
+  };
+
+  Kept& subject_of(Rank& place) { return subjects_.try_emplace(&place, place).first->second.subject; }
+
+  std::map<const Rank*, Holder> subjects_;  // One for each group.
 };
 
 template <class P, class S>

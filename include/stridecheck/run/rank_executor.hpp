@@ -152,16 +152,21 @@ class RankExecutor {
 
   static Outcome compare(const Case& drawn, const Reference& expected, const RankReports& reports) {
     try {
-      Observations observations(reports.size());
-      for (std::size_t rank = 0; rank < reports.size(); ++rank) {
-        if (reports[rank].state == RankReport::State::returned)
-          observations[rank] = decode_observation(reports[rank].payload);
+      const std::vector<int> members = Space<P>::members(drawn, static_cast<int>(reports.size()));
+      Observations observations;
+      for (const int member : members) {
+        const RankReport& report = reports.at(static_cast<std::size_t>(member));
+        observations.emplace_back();
+        if (report.state == RankReport::State::returned) observations.back() = decode_observation(report.payload);
       }
+      Outcome outcome;
       if constexpr (requires { P::compare(drawn, expected, observations); }) {
-        return P::compare(drawn, expected, observations);
+        outcome = P::compare(drawn, expected, observations);
       } else {
-        return compare_observations(expected, observations);
+        outcome = compare_observations(expected, observations);
       }
+      if (outcome.rank >= 0) outcome.rank = members.at(static_cast<std::size_t>(outcome.rank));
+      return outcome;
     } catch (const std::exception& error) {
       throw own_failure("comparison", drawn, error);
     }

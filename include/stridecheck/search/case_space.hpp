@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <numeric>
 #include <rapidcheck.h>
 
 #include <algorithm>
@@ -89,6 +91,17 @@ struct Space {
       return drawn.world;
     } else {
       return of_the_run;
+    }
+  }
+
+  /// The ranks that take part, in order.
+  static std::vector<int> members([[maybe_unused]] const Case& drawn, [[maybe_unused]] int world) {
+    if constexpr (requires { std::vector<int>(P::members(drawn)); }) {
+      return P::members(drawn);
+    } else {
+      std::vector<int> all(static_cast<std::size_t>(world));
+      std::iota(all.begin(), all.end(), 0);
+      return all;
     }
   }
 

@@ -1,5 +1,10 @@
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
+#include <numeric>
+#include <vector>
+#include <stridecheck/support/text.hpp>
 #include <map>
 #include <memory>
 #include <stridecheck/tensor/libtorch.hpp>
@@ -28,22 +33,30 @@ class Rank {
   /// For a subject that connects its ranks itself, as with an `ncclUniqueId`.
   [[nodiscard]] const c10::intrusive_ptr<c10d::Store>& store() const { return setup_.store; }
 
-  /// This rank in a group of the first `world` ranks, all of which must call it. The group is made once.
-  Rank& among_first(int world) {
-    if (world == setup_.world) return *this;
-    std::unique_ptr<Rank>& smaller = smaller_[world];
+  /// This rank in a group of `members`, all of which must call it. The group is made once.
+  Rank& among(const std::vector<int>& members) {
+    if (std::ssize(members) == setup_.world) return *this;
+    std::unique_ptr<Rank>& smaller = smaller_[members];
     if (!smaller) {
-      const auto store = c10::make_intrusive<c10d::PrefixStore>("first " + std::to_string(world), setup_.store);
-      smaller = std::make_unique<Rank>(GroupSetup{store, setup_.rank, world, setup_.device}, make_group_);
+      const auto store = c10::make_intrusive<c10d::PrefixStore>(detail::bracketed(members), setup_.store);
+      const auto index = static_cast<int>(std::ranges::find(members, setup_.rank) - members.begin());
+      smaller = std::make_unique<Rank>(GroupSetup{store, index, static_cast<int>(members.size()), setup_.device},
+                                       make_group_);
     }
     return *smaller;
+  }
+
+  Rank& among_first(int world) {
+    std::vector<int> members(static_cast<std::size_t>(world));
+    std::iota(members.begin(), members.end(), 0);
+    return among(members);
   }
 
  private:
   GroupSetup setup_;
   GroupFactory make_group_;
   Group group_;
-  std::map<int, std::unique_ptr<Rank>> smaller_;
+  std::map<std::vector<int>, std::unique_ptr<Rank>> smaller_;
 };
 
 }  // namespace stridecheck

@@ -18,11 +18,12 @@ from ..engines.zero import prepare
 from ..one_device import MakeModel, on_one_device
 from ..plan import CollectivePlan, EmbeddingPlan, Plan, Script
 from ..requests import configure_torch
+from ..sequences import coalesce, finish, keywords_of, perform, with_keywords
 from ..training import on_ranks
 
 
 def check(rank: int, folder: str) -> bool:
-    """A script replaces this with a call of one of the three checks below."""
+    """A script replaces this with a call of one of the checks below."""
     raise NotImplementedError
 
 
@@ -99,12 +100,38 @@ def reduced(plan: CollectivePlan, pieces: list[torch.Tensor]) -> Any:
 
 
 def check_collective(plan: CollectivePlan, script: Script, rank: int) -> bool:
-    got, inputs, outputs = storages_of(plan, rank)
     if script.subject == "python:deepspeed.comm":
         deepspeed.init_distributed()
-    call(plan, deepspeed.comm if script.subject == "python:deepspeed.comm" else dist, rank, inputs, outputs)
+    comm = deepspeed.comm if script.subject == "python:deepspeed.comm" else dist
+    if plan.members:
+        rank = dist.get_rank(keywords_of(plan)["group"])
+    if plan.members and rank < 0:
+        return True
+    got, inputs, outputs = storages_of(plan, rank)
+    if plan.mode == "coalesced":
+        coalesce(plan, comm, rank, [(inputs, outputs)])
+    elif plan.mode == "asynchronous":
+        finish(call(plan, with_keywords(plan, comm), rank, inputs, outputs))
+    else:
+        call(plan, with_keywords(plan, comm), rank, inputs, outputs)
+    return False if script.rejection else is_right(plan, script, rank, got)
+
+
+def check_sequence(plans: list[CollectivePlan], script: Script) -> bool:
+    if script.subject == "python:deepspeed.comm":
+        deepspeed.init_distributed()
+    comm = deepspeed.comm if script.subject == "python:deepspeed.comm" else dist
+    rank = dist.get_rank(keywords_of(plans[0]).get("group"))
+    if rank < 0:
+        return True
+    made = [storages_of(plan, rank) for plan in plans]
+    got = perform(plans, comm, rank, [parts[1:] for parts in made], [parts[0] for parts in made])
     if script.rejection:
         return False
+    return all([is_right(plan, script, rank, storages) for plan, storages in zip(plans, got, strict=True)])
+
+
+def is_right(plan: CollectivePlan, script: Script, rank: int, got: list[torch.Tensor]) -> bool:
     expected, own_inputs, own_outputs = storages_of(plan, rank)
     if plan.operation in ("broadcast", "scatter"):
         results = [piece(plan, plan.root, rank)]
@@ -117,13 +144,15 @@ def check_collective(plan: CollectivePlan, script: Script, rank: int) -> bool:
     if plan.operation in ("all_gather_into_tensor", "all_to_all_single"):
         results = [torch.cat([result.flatten() for result in results])]
     if plan.operation == "reduce" and rank != plan.root:
-        results = inputs
+        for storage, scratch in zip(expected, got, strict=True):
+            view_of(plan, storage, plan.views[rank][0]).copy_(view_of(plan, scratch, plan.views[rank][0]))
+        results = []
     if plan.operation == "broadcast" and rank == plan.root:
         results = []
     targets = own_inputs if plan.operation in ("broadcast", "all_reduce", "reduce", "send") else own_outputs
     for target, result in zip(targets, results, strict=False):
         target.copy_(result.reshape(target.shape))
-    names = [f"storage of {view.argument}" for view in plan.views[rank]]
+    names = [f"storage of {plan.label}{view.argument}" if plan.label else f"storage of {view.argument}" for view in plan.views[rank]]
     return not any([differs(script, *compared) for compared in zip(names, got, expected, strict=True)])
 
 
@@ -132,7 +161,7 @@ def run_rank(rank: int, plan: Any, script: Script, folder: str) -> None:
     os.environ.update(LOCAL_RANK=str(rank), GLOO_SOCKET_IFNAME="lo")
     if plan.device == "cuda":
         os.environ["LOCAL_RANK"] = str(rank % torch.cuda.device_count())
-        if torch.cuda.device_count() < plan.world:
+        if torch.cuda.device_count() < script.processes:
             os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     configure_torch(plan)
@@ -140,7 +169,7 @@ def run_rank(rank: int, plan: Any, script: Script, folder: str) -> None:
         prepare()
     if script.tolerances:
         torch.set_printoptions(precision=9)
-    dist.init_process_group(script.backend, f"file://{folder}/store", rank=rank, world_size=plan.world)
+    dist.init_process_group(script.backend, f"file://{folder}/store", rank=rank, world_size=script.processes)
     right = check(rank, folder)
     dist.barrier()
     os._exit(0 if script.rejection or right else 1)
@@ -151,7 +180,7 @@ def launch(plan: Any, script: Script) -> None:
     with tempfile.TemporaryDirectory() as folder:
         try:
             method = "fork" if plan.device == "cpu" else "spawn"
-            mp.start_processes(run_rank, (plan, script, folder), plan.world, start_method=method)
+            mp.start_processes(run_rank, (plan, script, folder), script.processes, start_method=method)
         except (mp.ProcessExitedException, mp.ProcessRaisedException) as failure:
             print(failure)
             sys.exit(0 if script.rejection and "Raised" in type(failure).__name__ else 1)
