@@ -1,4 +1,6 @@
+#include <array>
 #include <iomanip>
+#include <stridecheck/ranks/job.hpp>
 #include <stridecheck/ranks/placement.hpp>
 #include <stridecheck/version.hpp>
 
@@ -59,11 +61,12 @@ int doctor_command(const Arguments& arguments) {
   detail::validate(arguments.options);
   std::ostream& out = text_stream(arguments);
   const Machine machine = inspect_machine();
+  const detail::Job& job = detail::Job::instance();
   const int world = arguments.options.world;
   Json json{{"format", file_format}, {"version", version}, {"machine", machine_json(machine)}};
   out << "stridecheck " << version << '\n';
-  const bool tested = machine.libtorch.starts_with("2.11.") || machine.libtorch.starts_with("2.13.");
-  write_line(out, "LibTorch", machine.libtorch + (tested ? "" : " (stridecheck is tested with 2.11 and 2.13)"));
+  const bool tested = detail::contains(std::array{"2.11.", "2.13.", "2.16."}, machine.libtorch.substr(0, 5));
+  write_line(out, "LibTorch", machine.libtorch + (tested ? "" : " (stridecheck is tested with 2.11, 2.13 and 2.16)"));
   write_line(out, "NCCL", machine.nccl.empty() ? "not in this build" : machine.nccl);
   write_line(out, "GPUs", std::to_string(machine.gpus));
   out << "\nBackends, each tried with a real all_reduce\n";
@@ -73,7 +76,7 @@ int doctor_command(const Arguments& arguments) {
     const std::string problem = absent ? machine.why_no_gpu : try_backend(backend, world);
     broken = broken || (!absent && !problem.empty());
     write_line(out, backend,
-               problem.empty() ? "works: " + detail::place_ranks(world, device, machine.gpus).description
+               problem.empty() ? "works: " + detail::place_ranks(world, device, job.hosts(machine.gpus)).description
                                : "cannot run: " + problem);
     json["backends"][backend] = {{"works", problem.empty()}, {"problem", problem}};
   }
@@ -84,7 +87,7 @@ int doctor_command(const Arguments& arguments) {
     json["python"][package] = {{"found", status.found}, {status.found ? "executable" : "problem", status.text}};
   }
   write_json(arguments.json, json);
-  detail::require_gpus(machine.gpus, arguments.options.require_gpus);
+  detail::require_gpus(job.gpus(machine.gpus), arguments.options.require_gpus);
   return broken ? exit_unusable : exit_passed;
 }
 

@@ -1,8 +1,9 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <csignal>
 #include <exception>
 #include <iostream>
-#include <stridecheck/ranks/agent_process.hpp>
+#include <stridecheck/ranks/entry.hpp>
 #include <stridecheck/run/environment.hpp>
 #include <stridecheck/version.hpp>
 #include <string>
@@ -14,7 +15,8 @@ namespace stridecheck::program {
 namespace {
 
 void add_machine_options(CLI::App& command, Arguments& arguments) {
-  command.add_option("--world", arguments.options.world, "Ranks, from 1 to 8 (default 2)")->type_name("N");
+  command.add_option("--world", arguments.options.world, "Ranks, from 1 to 8 (default 2, or as many as were launched)")
+      ->type_name("N");
   command.add_option("--require-gpus", arguments.options.require_gpus, "Exit 2 unless there are this many GPUs")
       ->type_name("N")
       ->check(CLI::Range(0, 1024).description(""));
@@ -71,6 +73,7 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
       ->type_name("I/N");
   command.add_flag("--strict", options.strict, "Count a refusal as a finding");
   command.add_option("--out", options.out, "Where case files go (default stridecheck-out)")->type_name("DIR");
+  command.add_flag("!--no-saved", options.replay_saved, "Do not first replay the failures that are saved there");
   command.add_flag("--quiet", options.quiet, "Show no progress");
   add_engine_options(command, arguments.python);
 }
@@ -78,6 +81,8 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
 int dispatch(int argc, char** argv) {
   Arguments arguments;
   arguments.program = argv[0];
+  if (const int launched = detail::Job::instance().processes(); launched > 1)
+    arguments.options.world = std::min(launched, max_world);
   CLI::App app("Checks that distributed code computes what one device would.", "stridecheck");
   app.set_version_flag("--version", std::string(version));
   app.require_subcommand(1);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <iostream>
 #include <random>
 #include <stridecheck/report/text_report.hpp>
@@ -51,6 +52,9 @@ std::string replay_options(const Arguments& arguments, const std::string& subjec
 
 detail::RunInputs inputs_for(const Arguments& arguments) {
   detail::RunInputs inputs{arguments.options, {}, {}, {}};
+  if (!arguments.python.model.empty()) inputs.variant += " --model " + arguments.python.model;
+  if (!arguments.python.config.empty()) inputs.variant += " --config " + arguments.python.config;
+  if (!inputs.variant.empty()) inputs.variant.insert(0, "Found with");
   if (!inputs.options.seed) inputs.options.seed = std::random_device()();
   return inputs;
 }
@@ -80,13 +84,23 @@ void write_files(const Arguments& arguments, const std::vector<Result>& results,
                  std::ostream& out) {
   Json report = json_report(results);
   report["machine"] = machine_json(machine);
-  write_json(arguments.json, report);
-  if (!arguments.junit.empty()) detail::write_file(arguments.junit, junit_report(report));
-  if (!arguments.html.empty()) detail::write_file(arguments.html, html_report(report));
-  if (!arguments.accept.empty()) {
+  // One file that cannot be written must not cost the others.
+  std::vector<std::string> failures;
+  const auto write = [&](const std::string& file, const std::function<void()>& action) {
+    try {
+      if (!file.empty()) action();
+    } catch (const Error& error) {
+      failures.emplace_back(error.what());
+    }
+  };
+  write(arguments.json, [&] { write_json(arguments.json, report); });
+  write(arguments.junit, [&] { detail::write_file(arguments.junit, junit_report(report)); });
+  write(arguments.html, [&] { detail::write_file(arguments.html, html_report(report)); });
+  write(arguments.accept, [&] {
     const int added = detail::accept_findings(arguments.accept, results);
     out << "Added " << detail::counted(added, "finding") << " to " << arguments.accept << "; pass it to --known.\n";
-  }
+  });
+  if (!failures.empty()) throw Error(detail::join(failures, "\n"));
 }
 
 /// Every suite of a subject has the same notes, and a person needs them once.

@@ -78,7 +78,7 @@ std::string worker_output(const std::string& python, const std::string& argument
       !succeeds({worker_command(python, {argument}), {{STDIN_FILENO, in.get()}, {STDOUT_FILENO, out.get()}}})) {
     throw Error(cat("the Python worker's ", argument, " failed; look for its message above"));
   }
-  return detail::read_file(cat("/proc/self/fd/", out.get()));
+  return detail::read_file(cat("/proc/self/fd/", out.get()), std::size_t{1} << 30);
 }
 
 }  // namespace stridecheck::program

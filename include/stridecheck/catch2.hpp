@@ -11,7 +11,7 @@
 #include <catch2/matchers/catch_matchers.hpp>
 #include <catch2/reporters/catch_reporter_event_listener.hpp>
 #include <catch2/reporters/catch_reporter_registrars.hpp>
-#include <stridecheck/ranks/agent_process.hpp>
+#include <stridecheck/ranks/entry.hpp>
 #include <stridecheck/report/text_report.hpp>
 #include <stridecheck/search/result.hpp>
 #include <string>

@@ -10,7 +10,7 @@ using Catch::Matchers::ContainsSubstring;
 
 TEST_CASE("with enough GPUs each rank has its own, and NCCL's settings are left alone") {
   for (const int gpus : {4, 8}) {
-    const Placement placement = place_ranks(4, Device::cuda, gpus);
+    const Placement placement = place_ranks(4, Device::cuda, {lone_host(gpus)});
     int rank = 0;
     for (const Seat& seat : placement.seats) {
       CHECK(seat.gpu == rank++);
@@ -21,7 +21,7 @@ TEST_CASE("with enough GPUs each rank has its own, and NCCL's settings are left 
 }
 
 TEST_CASE("with too few GPUs ranks share them evenly, as different hosts on loopback, and the report says so") {
-  const Placement placement = place_ranks(5, Device::cuda, 2);
+  const Placement placement = place_ranks(5, Device::cuda, {lone_host(2)});
   std::vector<int> gpus;
   std::set<std::string> hosts;
   for (const Seat& seat : placement.seats) {
@@ -35,12 +35,12 @@ TEST_CASE("with too few GPUs ranks share them evenly, as different hosts on loop
 }
 
 TEST_CASE("a missing GPU is an error, never a run on the CPU") {
-  CHECK_THROWS_AS(place_ranks(2, Device::cuda, 0), Error);
+  CHECK_THROWS_AS(place_ranks(2, Device::cuda, {lone_host(0)}), Error);
   CHECK_THROWS_WITH(require_gpus(1, 2), ContainsSubstring("needs 2 GPUs and 1"));
   CHECK(choose_device({.require_gpus = 2}, "safe", std::nullopt, 0) == Device::cuda);
   CHECK_THROWS_AS(choose_device({.device = Device::cuda}, "gloo", Device::cpu, 8), Error);
   CHECK(choose_device({}, "safe", std::nullopt, 1) == Device::cuda);
-  CHECK(place_ranks(2, Device::cpu, 8).seats[1].gpu == -1);
+  CHECK(place_ranks(2, Device::cpu, {lone_host(8)}).seats[1].gpu == -1);
 }
 
 TEST_CASE("spare groups fit the cores and the GPU's memory") {

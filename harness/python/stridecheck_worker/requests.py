@@ -22,6 +22,7 @@ from .one_device import on_one_device
 from .own_model import OwnModel, Rounding, describe_model
 from .plan import CollectivePlan, EmbeddingPlan, Plan, backend_for
 from .sequences import abilities_of, run_collectives
+from .shared_folder import sharing_checkpoints
 from .subject import Subject, Unusable
 from .training import on_ranks
 
@@ -52,6 +53,7 @@ class Requests:
         self.device: str = settings["device"]
         self.rank: int = seat["rank"]
         self.folder = Path(tempfile.gettempdir(), f"group-{seat['group']}")
+        self.hosts: list[int] = seat["hosts"]
         self.cases = 0
         self.link = Link(control, self.rank)
         torch.set_num_threads(1)
@@ -91,9 +93,12 @@ class Requests:
         folder = self.folder / str(self.cases)
         if plan.resume_after is not None:
             folder.mkdir(parents=True, exist_ok=True)
-        if self.rank == 0:
+        if self.hosts.index(self.hosts[self.rank]) == self.rank:
             shutil.rmtree(self.folder / str(self.cases - 1), ignore_errors=True)
-        return observe(on_ranks(plan, self.make_model, module.Engine, str(folder))).encode()
+        engine = module.Engine
+        if plan.resume_after is not None and len(set(self.hosts)) > 1:
+            engine = sharing_checkpoints(engine, self.link, self.hosts)
+        return observe(on_ranks(plan, self.make_model, engine, str(folder))).encode()
 
     def make_model(self, plan: Plan, start: int) -> Model:
         return make_model(plan, start) if plan.layers else OwnModel(plan, self.subject.own_model, start)

@@ -4,6 +4,7 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <algorithm>
 #include <optional>
 #include <stridecheck/ranks/foreign_parent.hpp>
 
@@ -64,6 +65,7 @@ class Agent {
     Channel cases;
     Channel control;
     OutputTail output;
+    bool is_ready = false;
   };
 
   bool serve_once() {
@@ -85,10 +87,13 @@ class Agent {
   void obey(const Frame& frame) {
     if (frame.kind == Message::start_group) {
       const Json group = Json::from_cbor(frame.payload);
+      std::uint32_t rank = 0;
       try {
-        for (std::uint32_t rank = 0; rank < group["seats"].size(); ++rank) fork_rank(group, frame.group, rank);
+        for (; rank < group["seats"].size(); ++rank) {
+          if (group["seats"][rank]["host"] == group["host"]) fork_rank(group, frame.group, rank);
+        }
       } catch (const Error& error) {
-        send(driver_, {Message::error, frame.group, 0, error.what()});
+        send(driver_, {Message::error, frame.group, rank, error.what()});
       }
       return;
     }
@@ -129,6 +134,7 @@ class Agent {
     if (!foreign_parent_) foreign_parent_.emplace(group["parent"].get<std::vector<std::string>>());
     Json seat = group["seats"][rank];
     seat.update({{"group", group_id}, {"rank", rank}, {"world", group["seats"].size()}});
+    for (const Json& each : group["seats"]) seat["hosts"].push_back(each["host"]);
     return foreign_parent_->fork_rank(seat, ends, driver_.descriptor());
   }
 
@@ -153,7 +159,16 @@ class Agent {
   void relay(Child& child, Channel& channel) {
     flush(channel);
     if (!channel.fill(Waiting::forbidden)) poller_.remove(channel.descriptor());
-    while (auto frame = channel.next()) tell_driver(child, frame->kind, std::move(frame->payload));
+    try {
+      while (auto frame = channel.next()) {
+        child.is_ready = child.is_ready || frame->kind == Message::ready;
+        tell_driver(child, frame->kind, std::move(frame->payload));
+      }
+    } catch (const Error&) {
+      // Only a subject that writes to a descriptor which is not its own gets here.
+      tell_driver(child, Message::output, "\nstridecheck ended this rank, which wrote garbage to its channel\n");
+      ::kill(-child.pid, SIGKILL);
+    }
   }
 
   void relay_output(Child& child) {
@@ -172,7 +187,13 @@ class Agent {
       if (info.ssi_signo != SIGCHLD) return false;
     }
     int status = 0;
-    for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+    for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
+      if (WIFSTOPPED(status)) {
+        // A stop during a case is a hang. Before the first, the group would only be waited for in vain.
+        const auto stopped = std::ranges::find(children_, pid, &Child::pid);
+        if (stopped != children_.end() && !stopped->is_ready) ::kill(pid, SIGKILL);
+        continue;
+      }
       remove_openmp_file(pid);
       children_.remove_if([&](Child& child) {
         if (child.pid != pid) return false;

@@ -107,7 +107,10 @@ class Channel {
     FrameHeader header{};
     if (unread.size() < sizeof header) return std::nullopt;
     std::memcpy(&header, unread.data(), sizeof header);
-    if (header.kind > Message::progress || header.size > max_payload) throw Error("a rank's channel is garbled");
+    if (header.kind > Message::progress || header.size > max_payload) {
+      taken_ = incoming_.size();
+      throw Error("a rank's channel is garbled");
+    }
     if (unread.size() - sizeof header < header.size) return std::nullopt;
     taken_ += sizeof header + header.size;
     return Frame{header.kind, header.group, header.rank, std::string(unread.substr(sizeof header, header.size))};

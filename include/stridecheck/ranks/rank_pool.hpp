@@ -6,7 +6,8 @@
 #include <functional>
 #include <limits>
 #include <list>
-#include <stridecheck/ranks/agent_process.hpp>
+#include <set>
+#include <stridecheck/ranks/entry.hpp>
 #include <stridecheck/ranks/placement.hpp>
 #include <stridecheck/ranks/rank_report.hpp>
 #include <stridecheck/support/clock.hpp>
@@ -53,7 +54,7 @@ class RankPool {
     for (RankReport& rank : group.ranks) {
       if (!rank.failed()) rank = {};
     }
-    agent_.send({Message::run_case, group.id, 0, request.payload});
+    send(group, {Message::run_case, group.id, 0, request.payload});
     try {
       request.meanwhile();
     } catch (...) {
@@ -63,6 +64,7 @@ class RankPool {
     await(group, request);
     if (!group.any(&RankReport::failed) && group.any(is_busy)) probe(group);
     if (group.all_returned() && group.cases < most_cases_) return take_results(group);
+    if (!group.all_returned()) Job::instance().confirm();
     auto reports = std::move(group.ranks);
     discard_used(request.world);
     return reports;
@@ -72,8 +74,8 @@ class RankPool {
   void discard_used(int world) {
     if (stop_if([&](const Group& group) { return group.world == world && group.cases > 0; }) == 0) return;
     // A subject that has failed once will again, and a GPU group takes a second to form.
-    const int spares =
-        spare_groups(world, static_cast<int>(std::thread::hardware_concurrency()), visible_gpus_, gpu_gibibytes_);
+    const int spares = spare_groups(world, static_cast<int>(std::thread::hardware_concurrency()),
+                                    device_ == Device::cuda ? Job::instance().gpus(visible_gpus_) : 0, gpu_gibibytes_);
     while (std::count_if(groups_.begin(), groups_.end(), [&](const Group& group) { return group.world == world; }) <=
            spares) {
       start(world);
@@ -87,6 +89,7 @@ class RankPool {
     std::uint32_t id;
     int world;
     std::vector<RankReport> ranks;
+    std::set<std::size_t> hosts{};
     std::int64_t cases = 0;
     int arrivals = 0;
 
@@ -103,23 +106,30 @@ class RankPool {
     return reports;
   }
 
+  void send(const Group& group, const Frame& frame) {
+    for (const std::size_t host : group.hosts) agents_.send(host, frame);
+  }
+
   Group& start(int world) {
+    Group group{++last_id_, world, std::vector<RankReport>(static_cast<std::size_t>(world))};
     Json seats = Json::array();
-    for (const Seat& seat : place_ranks(world, device_, visible_gpus_).seats) {
-      seats.push_back({{"gpu", seat.gpu}, {"environment", seat.environment}});
+    for (const Seat& seat : place_ranks(world, device_, Job::instance().hosts(visible_gpus_)).seats) {
+      seats.push_back({{"host", seat.host}, {"gpu", seat.gpu}, {"environment", seat.environment}});
+      group.hosts.insert(seat.host);
     }
-    Frame frame{Message::start_group, ++last_id_};
-    Json::to_cbor(Json{{"worker", worker_}, {"parent", parent_}, {"seats", seats}}, frame.payload);
-    agent_.send(frame);
-    groups_.push_back({last_id_, world, std::vector<RankReport>(seats.size())});
-    return groups_.back();
+    for (const std::size_t host : group.hosts) {
+      Frame frame{Message::start_group, group.id};
+      Json::to_cbor(Json{{"worker", worker_}, {"parent", parent_}, {"seats", seats}, {"host", host}}, frame.payload);
+      agents_.send(host, frame);
+    }
+    return groups_.emplace_back(std::move(group));
   }
 
   template <class Test>
   std::size_t stop_if(Test test) {
     return groups_.remove_if([&](const Group& group) {
       if (!test(group)) return false;
-      agent_.send({Message::stop_group, group.id});
+      send(group, {Message::stop_group, group.id});
       return true;
     });
   }
@@ -130,15 +140,18 @@ class RankPool {
       stop_if([&](const Group& group) { return group.world != world && group.world != recent_world_; });
       recent_world_ = world;
     }
-    for (bool retried = false;; retried = true) {
+    for (int tries = 1;; ++tries) {
       const auto oldest =
           std::find_if(groups_.begin(), groups_.end(), [&](const Group& group) { return group.world == world; });
       Group& group = oldest != groups_.end() ? *oldest : start(world);
       if (group.cases > 0) return group;
-      const double start_seconds = parent_.empty() || group.id > 1 ? 120 : 1800;  // A parent may first compile.
+      const double start_seconds = parent_.empty() || group.id > 2 ? 120 : 1800;  // A parent may first compile.
       await(group, {.deadline = start_seconds, .grace = [](const RankReport& /*failed*/) { return 0.0; }});
       if (group.all_returned()) return group;
-      if (retried || !group.any(&RankReport::failed)) throw Error(start_failure(group));
+      Job::instance().confirm();
+      // A kill comes from outside, and says nothing of the next try.
+      const int most_tries = group.any(&RankReport::was_killed) ? 8 : 2;
+      if (tries >= most_tries || !group.any(&RankReport::failed)) throw Error(start_failure(group));
       stop_if([&](const Group& other) { return other.world == world; });
     }
   }
@@ -168,26 +181,26 @@ class RankPool {
       if (now() >= until) return;
       if (now() < next_probe) continue;
       for (RankReport& rank : group.ranks) rank.asleep = 0;
-      agent_.send({Message::probe, group.id});
+      send(group, {Message::probe, group.id});
       next_probe = now() + probe_interval;
     }
   }
 
   void probe(Group& group) {
     constexpr double answer_seconds = 0.5;
-    agent_.send({Message::probe, group.id});
+    send(group, {Message::probe, group.id});
     const double until = now() + answer_seconds;
     while (group.any([](const RankReport& rank) { return is_busy(rank) && !rank.progress; }) && handle_frame(until)) {
     }
   }
 
   bool handle_frame(double until) {
-    auto frame = agent_.receive(until);
+    auto frame = agents_.receive(until);
     if (!frame) return false;
     const auto group = std::ranges::find(groups_, frame->group, &Group::id);
     if (group == groups_.end()) return true;
     if (frame->kind == Message::store_write) {
-      agent_.send(*frame);
+      send(*group, *frame);
       return now() < until;
     }
     RankReport& rank = group->ranks.at(frame->rank);
@@ -201,7 +214,7 @@ class RankPool {
   int gpu_gibibytes_;
   std::vector<std::string> parent_;
   std::int64_t most_cases_ = std::numeric_limits<std::int64_t>::max();
-  AgentProcess agent_;
+  Agents agents_;
   std::list<Group> groups_;  // Oldest first, so the one in use comes before its spares.
   std::uint32_t last_id_ = 0;
   int recent_world_ = 0;

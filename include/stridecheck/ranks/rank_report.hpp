@@ -28,6 +28,8 @@ struct RankReport {
 
   [[nodiscard]] bool failed() const { return state == State::threw || state == State::died; }
 
+  [[nodiscard]] bool was_killed() const { return state == State::died && order == 0; }
+
   /// `arrival` counts the group's frames.
   void record(Frame frame, int arrival) {
     switch (frame.kind) {
@@ -37,7 +39,7 @@ struct RankReport {
       case Message::result: settle(State::returned, std::move(frame.payload), arrival); break;
       case Message::error: settle(State::threw, std::move(frame.payload), arrival); break;
       case Message::dying: record_last_words(frame.payload, arrival); break;
-      case Message::exited: record_exit(std::stoi(frame.payload), arrival); break;
+      case Message::exited: record_exit(frame.payload, arrival); break;
       default: break;
     }
   }
@@ -58,7 +60,9 @@ struct RankReport {
     settle(State::died, signal == 0 ? "called exit()" : signal_text(signal), arrival);
   }
 
-  void record_exit(int status, int arrival) {
+  void record_exit(const std::string& digits, int arrival) {
+    int status = 0;
+    std::istringstream(digits) >> status;
     const bool signalled = WIFSIGNALED(status);
     // SIGKILL leaves no last words and is no peer's doing, so it comes before any other death.
     settle(State::died, signalled ? signal_text(WTERMSIG(status)) : cat("exited with status ", WEXITSTATUS(status)),

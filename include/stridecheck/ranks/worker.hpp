@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <stridecheck/ranks/control_link.hpp>
+#include <stridecheck/ranks/launcher.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -40,6 +41,11 @@ struct Registry {
 
   std::vector<Factory> factories;
   bool agent_entry_exists = false;
+
+  // What a job needs of LibTorch. Null in a program without it.
+  std::vector<std::string> (*name_gpus)() = nullptr;
+  /// Every process but the first hands in its card, and the first gets them.
+  std::vector<std::string> (*collect_cards)(const Launch&, const std::string& card) = nullptr;
 
   static Registry& instance() {
     static Registry registry;

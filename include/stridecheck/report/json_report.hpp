@@ -69,10 +69,14 @@ inline Json grid_json(const Result& result) {
   return json;
 }
 
+inline Json replays_json(const std::vector<Replay>& replays) {
+  Json json = Json::array();
+  for (const auto& [file, verdict, summary, seconds] : replays)
+    json.push_back({{"case_file", file}, {"verdict", name(verdict)}, {"summary", summary}, {"seconds", seconds}});
+  return json;
+}
+
 inline Json run_json(const Result& result) {
-  Json replays = Json::array();
-  for (const auto& [file, verdict, summary, seconds] : result.replays)
-    replays.push_back({{"case_file", file}, {"verdict", name(verdict)}, {"summary", summary}, {"seconds", seconds}});
   Json json = target_json(result.target);
   json.update({{"world", result.world},
                {"placement", result.placement},
@@ -86,7 +90,8 @@ inline Json run_json(const Result& result) {
                {"unconfirmed", result.unconfirmed},
                {"repeats", result.repeats},
                {"versions", result.versions},
-               {"replays", replays},
+               {"replays", replays_json(result.replays)},
+               {"saved", replays_json(result.saved)},
                {"notes", result.notes},
                {"workarounds", result.workarounds},
                {"seconds", result.seconds},
@@ -94,6 +99,7 @@ inline Json run_json(const Result& result) {
                {"coverage", result.coverage},
                {"grid", grid_json(result)},
                {"refusals", result.refusals},
+               {"not_run", result.not_run},
                {"rejections", result.rejections},
                {"problem", result.problem},
                {"passed", result.passed()}});

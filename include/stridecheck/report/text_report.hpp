@@ -87,9 +87,12 @@ inline void write_coverage(std::ostream& out, const Result& result) {
   }
   if (!topics.empty()) out << "\nCovered, in compared cases:\n";
   for (const auto& [topic, items] : topics) write_row(out, topic, items);
-  if (!result.refusals.empty()) out << "\nRefused, as the subject's contract allows:\n";
-  for (const auto& [reason, count] : result.refusals)
-    out << std::right << std::setw(8) << count << "  " << reason << '\n';
+  const auto write_reasons = [&](const char* heading, const std::map<std::string, std::int64_t>& reasons) {
+    if (!reasons.empty()) out << '\n' << heading << '\n';
+    for (const auto& [reason, count] : reasons) out << std::right << std::setw(8) << count << "  " << reason << '\n';
+  };
+  write_reasons("Refused, as the subject's contract allows:", result.refusals);
+  write_reasons("Inconclusive:", result.not_run);
 }
 
 /// The commonest few: the report for a script has them all.
@@ -120,6 +123,11 @@ inline void write_totals(std::ostream& out, const Result& result) {
   if (result.updating_matches > 0) {
     out << "\nOf " << counted(result.updating_matches, "matching case") << " with a non-zero update, "
         << 100 * result.exact_updating_matches / result.updating_matches << "% were compared bit for bit.\n";
+  }
+  if (!result.saved.empty()) {
+    out << '\n'
+        << counted(result.saved.size(), "saved failure") << " went first, and "
+        << std::ranges::count(result.saved, Verdict::match, &Replay::verdict) << " now pass.\n";
   }
   if (result.repeats > 0)
     out << '\n' << counted(result.repeats, "case") << " showed faults that an earlier suite lists.\n";

@@ -27,6 +27,7 @@ struct Options {
   bool quiet = false;                             ///< No progress on standard error.
   int large = 0;  ///< On GPUs, draw tensors of up to so many GiB. Default: up to 64 MiB.
   Shard shard{};
+  bool replay_saved = true;  ///< The failures that earlier runs saved in `out` go first.
 };
 
 namespace detail {

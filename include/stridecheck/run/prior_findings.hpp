@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <filesystem>
+#include <set>
 #include <stridecheck/run/rank_executor.hpp>
 #include <stridecheck/run/run_inputs.hpp>
 #include <stridecheck/run/subject.hpp>
@@ -8,7 +10,7 @@
 #include <string>
 #include <vector>
 
-// What a run starts out knowing: from known lists, and from the suites before it.
+// What a run starts out knowing: from known lists, from earlier runs, and from the suites before it.
 namespace stridecheck::detail {
 
 /// The earlier runs on this subject that had an operation in common with this suite.
@@ -58,6 +60,44 @@ KnownList known_for(const SubjectFacts<typename P::Case>& subject, const Result&
     known.push_back(entry);
   }
   return known;
+}
+
+/// Whether `write_case_file` gave a file of this subject that name. The folder may hold reports and lists too.
+inline bool is_named_as_saved(const std::filesystem::path& path, const Target& target) {
+  const std::string stem = path.stem().string();
+  const std::string hash = stem.substr(stem.rfind('-') + 1);
+  return path.extension() == ".json" && stem.starts_with(file_name_part(target.subject) + '-') && hash.size() == 8 &&
+         hash.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
+/// The case files that earlier runs left for this suite and subject. One that cannot be used is noted in the result.
+template <Property P>
+std::vector<StoredCase> saved_failures(const SubjectFacts<typename P::Case>& subject, const RunInputs& inputs,
+                                       Result& result) {
+  if (!inputs.options.replay_saved) return {};
+  std::error_code absent;
+  std::set<std::filesystem::path> paths;
+  for (const auto& file : std::filesystem::directory_iterator(inputs.options.out, absent)) {
+    if (is_named_as_saved(file.path(), result.target)) paths.insert(file.path());
+  }
+  const auto operations = subject.operations(result.world);
+  std::vector<StoredCase> saved;
+  for (const std::filesystem::path& path : paths) {
+    try {
+      StoredCase stored = read_case_file(path);
+      if (!is_about(stored, result.target) || !same_name(stored.suite, P::name) || stored.note != inputs.variant)
+        continue;
+      const auto drawn = stored.read<P>(subject.declared());
+      const bool is_offered = contains(operations, Space<P>::operation(drawn)) || contains(operations, "");
+      if (is_offered && stored.world.value_or(result.world) == result.world &&
+          Space<P>::world(drawn, result.world) <= result.world) {
+        saved.push_back(std::move(stored));
+      }
+    } catch (const Error& error) {
+      result.notes.push_back(cat("A saved failure is left out: ", error.what()));
+    }
+  }
+  return saved;
 }
 
 }  // namespace stridecheck::detail

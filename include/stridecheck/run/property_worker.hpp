@@ -1,10 +1,11 @@
 #pragma once
 
-#include <map>
-#include <vector>
-#include <stridecheck/search/case_space.hpp>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <cstdio>
+#include <map>
+#include <stridecheck/search/case_space.hpp>
+#include <stridecheck/tensor/rendezvous.hpp>
+#include <vector>
 
 #include <atomic>
 #include <cstdint>

@@ -16,6 +16,7 @@ struct RunInputs {
   std::vector<StoredCase> replay;
   std::function<std::string(const std::string& case_file)> replay_command;
   std::vector<Result> earlier{};  ///< Of the same command.
+  std::string variant{};          ///< What else made the subject what it is. Saved failures must agree in it.
   double overtime = 0;            ///< Seconds that are meant for what runs next.
 };
 

@@ -37,7 +37,7 @@ inline void save_findings(Result& result, const RunInputs& inputs, std::size_t& 
     Finding& finding = result.findings[saved];
     try {
       if (finding.case_file.empty())
-        finding.case_file = write_case_file(inputs.options.out, result.target, finding).string();
+        finding.case_file = write_case_file(inputs.options.out, result.target, finding, inputs.variant).string();
       finding.replay_command = inputs.replay_command(finding.case_file);
     } catch (const Error& error) {
       result.problem = error.what();
@@ -72,7 +72,7 @@ template <Property P>
 Quirks<typename P::Case> quirks_of(const SubjectFacts<typename P::Case>& subject,
                                    const Contract<typename P::Case>& none, const ReferenceSetup& setup,
                                    double deadline) {
-  Quirks<typename P::Case> quirks{subject.declared(), subject.foreign.has_value()};
+  Quirks<typename P::Case> quirks{*setup.declared, subject.foreign.has_value()};
   if (!subject.foreign || !subject.foreign->request_on_one_device) return quirks;
   const RankExecutor<P> execute(*subject.foreign->pool, none, setup, deadline, subject.foreign->request_on_one_device);
   quirks.vouch = [execute](const typename P::Case& drawn) {
@@ -87,7 +87,7 @@ Quirks<typename P::Case> quirks_of(const SubjectFacts<typename P::Case>& subject
 
 template <Property P>
 void search_or_replay(Search<P>& search, const SubjectFacts<typename P::Case>& subject, const RunInputs& inputs,
-                      const KnownList& known, const Result& result, double start) {
+                      const KnownList& known, Result& result, double start) {
   for (const StoredCase& stored : inputs.replay) search.replay(stored);
   if (result.replayed) return;
   const Device device = result.target.device;
@@ -96,8 +96,12 @@ void search_or_replay(Search<P>& search, const SubjectFacts<typename P::Case>& s
     throw Error(
         cat(subject.name, " has no operation that runs on ", counted(result.world, "rank"), "; use more ranks"));
   for (const StoredCase& entry : known) search.recall(entry);
+  const Budget budget = budget_for(inputs, start);
+  for (const StoredCase& saved : saved_failures<P>(subject, inputs, result)) {
+    if (now() < budget.until || result.saved.empty()) search.revisit(saved);
+  }
   const DrawRequest request{result.world, device, "", subject.declared(), std::int64_t{inputs.options.large} << 30};
-  search.explore(Drawer<P>(result.seed, request, operations, subject.contract(device)), budget_for(inputs, start));
+  search.explore(Drawer<P>(result.seed, request, operations, subject.contract(device)), budget);
 }
 
 /// Throws for what is wrong before the first case. After that it returns what it has, with `problem` set.
@@ -109,7 +113,7 @@ Result run_suite(const SubjectFacts<typename P::Case>& subject, const RunInputs&
   // Counting GPUs starts the CUDA driver, which a CPU run can do without.
   const int gpus = options.device == Device::cpu || subject.device == Device::cpu ? 0 : usable_gpus();
   const Device device = choose_device(options, subject.name, subject.device, gpus);
-  require_gpus(gpus, options.require_gpus);
+  require_gpus(Job::instance().gpus(gpus), options.require_gpus);
   if (options.large > 0 && (device == Device::cpu || DeviceChecks::make == nullptr))
     throw Error("large tensors need a GPU and a program built with nvcc; see docs/kernels.md, or drop the option");
   Result result{.target = {std::string(P::name), subject.name, subject.backend(device), device},
@@ -119,7 +123,7 @@ Result run_suite(const SubjectFacts<typename P::Case>& subject, const RunInputs&
   if (!result.replayed) require_writable_folder(options.out);
   const KnownList known = known_for<P>(subject, result, inputs);
   if (result.replayed) result.world = world_of_replay<P>(subject, inputs);
-  result.placement = place_ranks(result.world, device, gpus).description;
+  result.placement = place_ranks(result.world, device, Job::instance().hosts(gpus)).description;
 
   const auto contract = subject.contract(device);
   const Contract<typename P::Case> no_contract;
@@ -133,6 +137,7 @@ Result run_suite(const SubjectFacts<typename P::Case>& subject, const RunInputs&
   const ReferenceSetup reference{result.world, torch_device(device == Device::cuda ? 0 : -1), ranks.reference_context,
                                  &declared};
   const double deadline = options.deadline.value_or(device == Device::cuda ? 20 : 10);
+  Job::instance().notice_loss_within(deadline);
   const RankExecutor<P> execute(*ranks.pool, contract, reference, deadline, ranks.request,
                                 ranks.sleeps_only_on_peers ? deadline / 10 : 0);
   Progress progress(options.quiet);

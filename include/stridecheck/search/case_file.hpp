@@ -27,6 +27,7 @@ struct StoredCase {
   std::optional<Verdict> verdict;
   std::vector<std::string> trigger;
   bool flaky = false;
+  std::string note;
   Json content;
 
   template <CaseSpace P>
@@ -44,6 +45,7 @@ inline StoredCase read_stored_case(const Field& field, std::string origin) {
   stored.content = field.at("case").json();
   stored.flaky = field.flag("flaky");
   if (const auto subject = field.find("subject")) stored.subject = subject->text();
+  if (const auto note = field.find("note")) stored.note = note->text();
   if (const auto backend = field.find("backend")) stored.backend = backend->text();
   if (const auto device = field.find("device")) stored.device = device->choice<Device>("device", device_names);
   if (const auto world = field.find("world")) stored.world = world->integer(1, max_world);
@@ -82,16 +84,21 @@ constexpr std::uint32_t text_hash(std::string_view text) {
   return hash;
 }
 
+inline std::string file_name_part(std::string_view text) {
+  std::string part(text.substr(0, 60));
+  std::ranges::replace_if(part, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-'; }, '_');
+  return part;
+}
+
 /// The name comes from the content, so runs that share a folder never overwrite each other's cases.
 inline std::filesystem::path write_case_file(const std::filesystem::path& folder, const Target& target,
-                                             const Finding& finding) {
+                                             const Finding& finding, const std::string& note = "") {
   Json json = stored_json(target, finding);
   json["format"] = file_format;
-  std::string stem =
-      cat(target.subject.substr(0, 60), '-', finding.operation.substr(0, 60), '-', name(finding.outcome.verdict), '-',
-          std::hex, std::setw(8), std::setfill('0'), text_hash(compact_text(json)));
-  std::ranges::replace_if(stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-'; }, '_');
-  std::filesystem::path path = folder / (stem + ".json");
+  if (!note.empty()) json["note"] = note;
+  std::filesystem::path path = folder / cat(file_name_part(target.subject), '-', file_name_part(finding.operation), '-',
+                                            name(finding.outcome.verdict), '-', std::hex, std::setw(8),
+                                            std::setfill('0'), text_hash(compact_text(json)), ".json");
   write_document(path, json);
   return path;
 }

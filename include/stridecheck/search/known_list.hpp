@@ -1,5 +1,8 @@
 #pragma once
 
+#include <fcntl.h>
+#include <sys/file.h>
+
 #include <filesystem>
 #include <stridecheck/search/case_file.hpp>
 #include <stridecheck/search/result.hpp>
@@ -41,6 +44,12 @@ inline bool is_about(const StoredCase& entry, const Target& target) {
 
 /// Adds the runs' findings to the list in `path`, or starts one. Returns how many it did not already hold.
 inline int accept_findings(const std::filesystem::path& path, const std::vector<Result>& results) {
+  // Shards may end together, and each reads the list before it replaces it.
+  std::error_code ignored;
+  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
+  std::filesystem::create_directories(folder, ignored);
+  const Descriptor lock(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  ::flock(lock.get(), LOCK_EX);
   Json list{{"format", file_format}, {"findings", Json::array()}};
   if (std::filesystem::exists(path)) {
     read_known_list(path);

@@ -57,10 +57,12 @@ struct Result {
   std::int64_t unconfirmed = 0;  ///< Failures that ranks which had run nothing else did not show.
   std::int64_t repeats = 0;      ///< Cases that showed a finding of an earlier suite.
   std::vector<Replay> replays{};
+  std::vector<Replay> saved{};  ///< Failures that an earlier run saved, and how they went now.
   std::vector<Finding> findings{};
   std::vector<Finding> fixed{};                      ///< Known findings whose witness now passes.
   std::map<std::string, std::int64_t> coverage{};    ///< Compared cases by "topic/name".
   std::map<std::string, std::int64_t> refusals{};    ///< Refused cases by reason.
+  std::map<std::string, std::int64_t> not_run{};     ///< Inconclusive cases that could not be run, by reason.
   std::map<std::string, std::int64_t> rejections{};  ///< Invalid cases by the reference's reason.
   /// Cases by operation, "topic/name" and verdict.
   std::map<std::string, std::map<std::string, std::map<Verdict, std::int64_t>>> grid{};

@@ -71,7 +71,7 @@ class Search {
     if (!witness.outcome.ran) return;
     next_ranks_ = Ranks::fresh;
     Finding finding = make_finding<P>(witness, result_.world);
-    finding.trigger = entry.trigger;
+    finding.trigger = trigger_of(entry, witness.drawn);
     finding.known = true;
     if (witness.outcome.verdict != verdict) {
       finding.outcome = {verdict};
@@ -80,10 +80,35 @@ class Search {
       } else {
         result_.fixed.push_back(std::move(finding));
       }
-    } else if (found_.find(witness.drawn, verdict, entry.trigger) == nullptr) {
+    } else if (found_.find(witness.drawn, verdict, finding.trigger) == nullptr) {
       if (entry.flaky) note_recurrence(finding, witness);
       result_.findings.push_back(std::move(finding));
     }
+    on_progress_();
+  }
+
+  /// A failure that an earlier run saved is a finding again if it still fails, unless a known one accounts for it.
+  void revisit(const StoredCase& saved) {
+    const double start = now();
+    Failure<Case> run{saved.read<P>(quirks_.declared), {}};
+    const Trigger trigger = trigger_of(saved, run.drawn);
+    if (found_.find(run.drawn, saved.verdict.value_or(Verdict::match), trigger) != nullptr) return;
+    run.outcome = trials_.run(run.drawn, Patience::patient, Ranks::fresh);
+    if (saved.flaky && !trials_.fails(run.outcome))
+      run.outcome = confirming_trials().first_failure(run.drawn, attempts_for(saved), Patience::patient);
+    result_.saved.push_back({saved.origin, run.outcome.verdict, run.outcome.summary, now() - start});
+    next_ranks_ = Ranks::fresh;
+    if (!trials_.fails(run.outcome)) return;
+    // With no trigger it may be one that was never shrunk.
+    if (run.outcome.verdict != saved.verdict || trigger.empty()) return changed_witnesses_.push_back(std::move(run));
+    Failure<Case> copy = run;
+    if (const Finding* cause = investigator_.explain(copy, 0); cause != nullptr && cause->known) return;
+    quirks_.vouch(run.drawn);
+    Finding finding = make_finding<P>(run, result_.world);
+    finding.trigger = trigger;
+    finding.case_file = saved.origin;
+    if (saved.flaky) note_recurrence(finding, run);
+    result_.findings.push_back(std::move(finding));
     on_progress_();
   }
 
@@ -124,7 +149,7 @@ class Search {
       quirks_.vouch(run.drawn);
       next_ranks_ = Ranks::fresh;
       Finding finding = make_finding<P>(run, result_.world);
-      if (stored.verdict == run.outcome.verdict) finding.trigger = stored.trigger;
+      if (stored.verdict == run.outcome.verdict) finding.trigger = trigger_of(stored, run.drawn);
       if (stored.flaky) note_recurrence(finding, run);
       finding.occurrences = 1;
       finding.case_file = stored.origin;
@@ -135,6 +160,15 @@ class Search {
 
  private:
   static int attempts_for(const StoredCase& stored) { return Recurrence{stored.flaky ? 1 : 0, 0}.attempts(); }
+
+  /// In the letter case of the case's own features.
+  static Trigger trigger_of(const StoredCase& stored, const Case& drawn) {
+    Trigger trigger = stored.trigger;
+    for (const std::string& feature : Space<P>::feature_names(drawn))
+      std::ranges::replace_if(trigger, [&](const std::string& name) { return same_name(name, feature); }, feature);
+    std::ranges::sort(trigger);
+    return trigger;
+  }
 
   [[nodiscard]] Trials<Case> confirming_trials() const {
     return quirks_.leaks_state ? trials_.in_fresh_ranks() : trials_;
@@ -189,7 +223,8 @@ class Search {
     if (outcome.verdict == Verdict::match && outcome.exact) ++result_.exact_matches;
     if (outcome.updates) ++result_.updating_matches;
     if (outcome.updates && outcome.exact) ++result_.exact_updating_matches;
-    if (outcome.verdict == Verdict::refused || !outcome.ran) ++result_.refusals[outcome.summary];
+    if (outcome.verdict == Verdict::refused) ++result_.refusals[outcome.summary];
+    if (!outcome.ran) ++result_.not_run[outcome.summary];
     if (outcome.verdict == Verdict::invalid) ++result_.rejections[outcome.summary];
     const bool compared = result_.compared() > compared_before;
     const std::string operation = Space<P>::operation(run.drawn);
@@ -264,7 +299,7 @@ class Search {
   Investigator<P> investigator_;
   std::function<void()> on_progress_;
   Quirks<Case> quirks_;
-  std::vector<Failure<Case>> changed_witnesses_;  // Known entries that now fail in another way.
+  std::vector<Failure<Case>> changed_witnesses_;  // Stored cases that must be shrunk anew.
   double longest_shrink_ = 0.5;
   // After a mismatch a message may be left over, and the next case would get the blame.
   Ranks next_ranks_ = Ranks::fresh;

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <unistd.h>
+#include <random>
+#include <stridecheck/support/json_structure.hpp>
 
 #include <array>
 #include <cerrno>
@@ -16,10 +18,9 @@
 
 namespace stridecheck::detail {
 
-inline constexpr std::size_t max_file_bytes = std::size_t{16} << 20;
-inline constexpr int max_nesting = 32;
+inline constexpr std::size_t max_file_bytes = std::size_t{4} << 20;
 
-inline std::string read_file(const std::filesystem::path& path) {
+inline std::string read_file(const std::filesystem::path& path, std::size_t most_bytes = max_file_bytes) {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::string text;
   std::array<char, 65536> block{};
@@ -28,7 +29,8 @@ inline std::string read_file(const std::filesystem::path& path) {
     if (count == 0) return text;
     if (count < 0) break;
     text.append(block.data(), static_cast<std::size_t>(count));
-    if (text.size() > max_file_bytes) throw Error(cat(path.string(), " is over 16 MiB; check the path"));
+    if (text.size() > most_bytes)
+      throw Error(cat(path.string(), " is over ", most_bytes >> 20, " MiB; check the path"));
   }
   throw Error(cat("cannot read ", path.string(), ": ", system_message(), "; check the path"));
 }
@@ -38,13 +40,10 @@ inline Json parse_document(std::string_view text) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     throw Error("the file is UTF-16; save it as UTF-8");
   }
-  const auto limit_nesting = [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
-    if (depth > max_nesting) throw Error(cat("nested deeper than ", max_nesting, " levels"));
-    return true;
-  };
+  StructureCheck::of(text, Json::input_format_t::json);
   Json json;
   try {
-    json = Json::parse(text, limit_nesting, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+    json = Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
     const std::string message = error.what();
     throw Error("not valid JSON: " + printable(message.substr(message.find(']') + 2, 300)));
@@ -97,14 +96,16 @@ inline void write_file(const std::filesystem::path& path, std::string_view text)
   const auto failure = [&] {
     return Error(cat("cannot write ", path.string(), ": ", system_message(), "; free space or choose another place"));
   };
-  // Renaming over /dev/stdout or a pipe would replace it.
-  if (fs::exists(path, ignored) && !fs::is_regular_file(fs::symlink_status(path, ignored))) {
-    const int mode = fs::is_regular_file(path, ignored) && !path.string().starts_with("/dev/") ? O_TRUNC : O_APPEND;
-    if (!write_all(Descriptor(::open(path.c_str(), O_WRONLY | O_CLOEXEC | mode)), text)) throw failure();
+  // Renaming over /dev/stdout, a pipe or a link would replace it.
+  const bool is_link = fs::is_symlink(path, ignored) && fs::exists(path, ignored);
+  const bool is_descriptor = is_link && (path.string().starts_with("/dev/") || path.string().starts_with("/proc/"));
+  if (is_descriptor || (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored))) {
+    if (!write_all(Descriptor(::open(path.c_str(), O_WRONLY | O_CLOEXEC | O_APPEND)), text)) throw failure();
     return;
   }
+  if (is_link) return write_file(fs::canonical(path), text);
   fs::create_directories(path.parent_path(), ignored);
-  const std::string partial = cat(path.string(), '.', ::getpid(), ".partial");
+  const std::string partial = cat(path.string(), '.', std::random_device()(), ".partial");
   const Descriptor file(::open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (write_all(file, text) && ::fsync(file.get()) == 0 && ::rename(partial.c_str(), path.c_str()) == 0) return;
   const int cause = errno;

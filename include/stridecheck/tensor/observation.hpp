@@ -6,6 +6,7 @@
 #include <optional>
 #include <stridecheck/support/error.hpp>
 #include <stridecheck/support/json.hpp>
+#include <stridecheck/support/json_structure.hpp>
 #include <stridecheck/tensor/libtorch.hpp>
 #include <stridecheck/tensor/scalar_type.hpp>
 #include <string>
@@ -56,11 +57,20 @@ inline Observation decode_observation(std::string_view bytes) {
   };
   std::uint32_t header_size = 0;
   take(sizeof header_size).copy(reinterpret_cast<char*>(&header_size), sizeof header_size);
-  const Json header = Json::from_cbor(take(header_size));
+  const std::string_view header_bytes = take(header_size);
+  StructureCheck::of(header_bytes, Json::input_format_t::cbor);
+  const Json header = Json::from_cbor(header_bytes);
   Observation observation{.notes = header.at(1)};
   for (const Json& entry : header.at(0)) {
-    const at::Tensor tensor = at::empty(entry.at(2).get<Shape>(), scalar_types.at(entry.at(1).get<std::size_t>()));
-    take(tensor.nbytes()).copy(static_cast<char*>(tensor.mutable_data_ptr()), tensor.nbytes());
+    const at::ScalarType dtype =
+        scalar_types[Field(entry.at(1), "dtype").integer<std::size_t>(0, scalar_types.size() - 1)];
+    const Shape shape = Field(entry.at(2), "shape").integers(0, std::int64_t{1} << 53);
+    // In floating point, which cannot wrap, and before anything is allocated.
+    auto size = static_cast<double>(at::elementSize(dtype));
+    for (const std::int64_t extent : shape) size *= static_cast<double>(extent);
+    const std::string_view data = take(size < 0x1p53 ? static_cast<std::size_t>(size) : std::string_view::npos);
+    const at::Tensor tensor = at::empty(shape, dtype);
+    data.copy(static_cast<char*>(tensor.mutable_data_ptr()), data.size());
     observation.tensors.emplace(entry.at(0).get<std::string>(), tensor);
   }
   return observation;

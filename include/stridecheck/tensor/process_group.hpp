@@ -1,15 +1,23 @@
 #pragma once
 
+#include <cstdlib>
 #include <stridecheck/support/device.hpp>
 #include <stridecheck/support/error.hpp>
 #include <stridecheck/tensor/libtorch.hpp>
+#include <string>
 #include <string_view>
 #include <vector>
 
 // After libtorch.hpp, which keeps these from redefining CHECK.
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #ifdef STRIDECHECK_WITH_NCCL
+#include <ATen/cuda/CUDAContextLight.h>
+#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+#else
+#define STRIDECHECK_WITH_NCCL2
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+#endif
 #endif
 
 namespace stridecheck {
@@ -22,17 +30,26 @@ struct GroupSetup {
   at::Device device;
 };
 
-/// Gloo over the loopback interface.
+/// Gloo over the first interface of `GLOO_SOCKET_IFNAME`, else over loopback.
 inline Group make_gloo_group(const GroupSetup& setup) {
   auto options = c10d::ProcessGroupGloo::Options::create();
-  options->devices.push_back(c10d::ProcessGroupGloo::createDeviceForHostname("127.0.0.1"));
+  const char* chosen = std::getenv("GLOO_SOCKET_IFNAME");
+  const std::string names = chosen == nullptr ? "" : chosen;
+  options->devices.push_back(names.empty()
+                                 ? c10d::ProcessGroupGloo::createDeviceForHostname("127.0.0.1")
+                                 : c10d::ProcessGroupGloo::createDeviceForInterface(names.substr(0, names.find(','))));
   return c10::make_intrusive<c10d::ProcessGroupGloo>(setup.store, setup.rank, setup.world, options);
 }
 
 /// Needs the `stridecheck::cuda` target.
 inline Group make_nccl_group([[maybe_unused]] const GroupSetup& setup) {
 #ifdef STRIDECHECK_WITH_NCCL
+#ifdef STRIDECHECK_WITH_NCCL2
+  Group group = c10::make_intrusive<c10d::nccl2::ProcessGroupNCCL>(setup.store, setup.rank, setup.world);
+  group->setBoundDeviceId(setup.device);
+#else
   Group group = c10::make_intrusive<c10d::ProcessGroupNCCL>(setup.store, setup.rank, setup.world);
+#endif
   // NCCL connects at the first collective. That second must not count against a case's deadline.
   std::vector<at::Tensor> first{at::zeros({1}, setup.device)};
   group->allreduce(first)->wait();

@@ -152,7 +152,10 @@ def is_right(plan: CollectivePlan, script: Script, rank: int, got: list[torch.Te
     targets = own_inputs if plan.operation in ("broadcast", "all_reduce", "reduce", "send") else own_outputs
     for target, result in zip(targets, results, strict=False):
         target.copy_(result.reshape(target.shape))
-    names = [f"storage of {plan.label}{view.argument}" if plan.label else f"storage of {view.argument}" for view in plan.views[rank]]
+    names = [
+        f"storage of {plan.label}{view.argument}" if plan.label else f"storage of {view.argument}"
+        for view in plan.views[rank]
+    ]
     return not any([differs(script, *compared) for compared in zip(names, got, expected, strict=True)])
 
 

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <stridecheck/ranks/agent.hpp>
+#include <stridecheck/ranks/agents.hpp>
+#include <stridecheck/ranks/host_server.hpp>
+#include <stridecheck/ranks/job.hpp>
+#include <stridecheck/ranks/launcher.hpp>
+#include <string>
+
+namespace stridecheck {
+
+/// Call first in `main`. Ranks are copies of the running program, and in such a copy this never returns. Under
+/// torchrun, mpirun or srun it returns in the first process alone. `<stridecheck/catch2.hpp>` makes the call for a
+/// Catch2 test.
+inline void serve_ranks_if_asked() {
+  using namespace stridecheck::detail;
+  Registry::instance().agent_entry_exists = true;
+  if (const std::string kind = variable(agent_variable); !kind.empty()) {
+    ::unsetenv(agent_variable);
+    ::fcntl(agent_socket, F_SETFD, FD_CLOEXEC);
+    // A host's server holds no end of the socket, so its death would go unnoticed.
+    if (kind == "hosted") ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+    forget_launcher();
+    Agent(Descriptor(agent_socket)).serve();
+  }
+  take_ctest_gpus();
+  const auto launch = Registry::instance().collect_cards != nullptr ? read_launch() : std::nullopt;
+  if (!launch) return;
+  ::setenv(launcher_variable, "none", 1);  // For any program that this one starts.
+  if (launch->index > 0) HostServer::serve(*launch);
+  Job::instance().gather(*launch);
+}
+
+}  // namespace stridecheck
