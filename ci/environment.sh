@@ -47,7 +47,7 @@ find_libraries() {
     libraries=$(cd "$STRIDECHECK_DEPS" && pwd)
   else
     conda_environment libraries "install them yourself and set STRIDECHECK_DEPS to their prefix" \
-      catch2=3 rapidcheck nlohmann_json=3 cli11=2 cmake ninja ccache
+      catch2=3 rapidcheck nlohmann_json=3 cli11=2 gtest cmake ninja ccache
     libraries=$local_deps/libraries
     PATH=$libraries/bin:$PATH
   fi
@@ -56,7 +56,7 @@ find_libraries() {
 
 # The user's own PyTorch comes first, since that is the one they want tested.
 find_torch() {
-  local python=${STRIDECHECK_PYTHON:-python3} remedy="install PyTorch 2.11 or 2.13 for python3"
+  local python=${STRIDECHECK_PYTHON:-python3} remedy="install PyTorch 2.11 or newer for python3"
   local locate='import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])'
   torch_dir=${STRIDECHECK_TORCH_DIR:-$("$python" -c "$locate" 2>/dev/null || true)}
   if [[ -z $torch_dir ]]; then
@@ -70,8 +70,8 @@ find_torch() {
   [[ -f $header ]] || fail "$torch_dir lacks the headers of PyTorch 2.11 or newer. Set STRIDECHECK_PYTHON to a Python that has one."
   version=$(awk '/define TORCH_VERSION_M/ { printf "%s%s", dot, $3; dot = "." }' "$header")
   [[ $(printf '%s\n' 2.11 "$version" | sort -V | head -n 1) == 2.11 ]] ||
-    fail "PyTorch $version in $torch_dir is too old. Set STRIDECHECK_PYTHON to a Python with 2.11 or 2.13."
-  [[ $version == 2.11 || $version == 2.13 ]] || echo "note: stridecheck is tested with PyTorch 2.11 and 2.13, not $version"
+    fail "PyTorch $version in $torch_dir is too old. Set STRIDECHECK_PYTHON to a Python with 2.11 or newer."
+  [[ $version =~ ^2\.(11|13|16)$ ]] || echo "note: stridecheck is tested with PyTorch 2.11, 2.13 and 2.16, not $version"
   say "Testing PyTorch $version in $torch_dir"
 }
 
@@ -107,9 +107,29 @@ compile() {
 # The versions are pinned, since each release formats and warns differently.
 find_test_tools() {
   conda_environment tools "run ci/gpu, which needs only pytest and lints nothing" \
-    clang-tools=22 clang=22 ruff mypy shellcheck python=3.12
+    clang-tools=22 clang=22 clangxx=22 compiler-rt=22 ruff mypy shellcheck actionlint python=3.12
+  conda_environment testbed "run ci/gpu, which skips the tests that need them" gxx_impl_linux-64=13 openmpi=5
   # shellcheck disable=SC2034
   tools=$local_deps/tools/bin
+}
+
+# Sets `core_flags` and `torch_flags`, to compile outside CMake.
+# shellcheck disable=SC2034
+find_include_flags() {
+  find_libraries
+  find_torch
+  core_flags=("-I$root/include" -isystem "$libraries/include")
+  torch_flags=("${core_flags[@]}" -isystem "$torch_dir/include" -isystem "$torch_dir/include/torch/csrc/api/include"
+    -idirafter "$root/include/stridecheck/tensor/gloo_stand_in" -DUSE_DISTRIBUTED -DUSE_C10D_GLOO)
+}
+
+# Also sets `clang`, which uses the system's C and C++ libraries.
+# shellcheck disable=SC2034
+find_clang() {
+  find_test_tools
+  find_include_flags
+  clang=("$tools/clang++" --no-default-config -std=c++20 "--target=$("${CXX:-c++}" -dumpmachine)"
+    "--gcc-install-dir=$(dirname "$("${CXX:-c++}" -print-libgcc-file-name)")")
 }
 
 # DeepSpeed and Transformers go in an environment of our own, which sees the tested PyTorch and leaves it untouched.

@@ -1,14 +1,35 @@
 # Finds what stridecheck stands on. Used by the source tree and by the installed package.
+# The consumer's own targets and packages come first, and `stridecheck_bundle` is the last place to look.
 
 find_package(Threads REQUIRED)
 if(NOT TARGET nlohmann_json::nlohmann_json)
-  find_package(nlohmann_json 3.11 REQUIRED)
+  find_package(nlohmann_json 3.11 QUIET PATHS ${stridecheck_bundle}/libraries)
 endif()
 if(NOT TARGET rapidcheck)
-  find_package(rapidcheck REQUIRED)
+  find_package(rapidcheck QUIET PATHS ${stridecheck_bundle}/libraries)
 endif()
 if(NOT TARGET Catch2::Catch2)
-  find_package(Catch2 3 QUIET)
+  find_package(Catch2 3 QUIET PATHS ${stridecheck_bundle}/libraries)
+endif()
+foreach(stridecheck_needed nlohmann_json::nlohmann_json rapidcheck)
+  if(NOT TARGET ${stridecheck_needed})
+    message(FATAL_ERROR "stridecheck needs ${stridecheck_needed}. Install RapidCheck and nlohmann_json 3.11 (conda-forge "
+      "and vcpkg have both) and add their prefix to CMAKE_PREFIX_PATH, or fetch them before stridecheck.")
+  endif()
+endforeach()
+
+if(NOT TARGET stridecheck_libraries)
+  add_library(stridecheck_libraries INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(stridecheck_libraries INTERFACE nlohmann_json::nlohmann_json rapidcheck Threads::Threads)
+  get_target_property(rapidcheck_is_imported rapidcheck IMPORTED)
+  if(rapidcheck_is_imported)
+    # conda-forge's RapidCheck and Catch2 need the libstdc++ that lies beside them.
+    get_target_property(rapidcheck_folder rapidcheck LOCATION)
+    cmake_path(GET rapidcheck_folder PARENT_PATH rapidcheck_folder)
+    if(EXISTS ${rapidcheck_folder}/libstdc++.so)
+      target_link_directories(stridecheck_libraries INTERFACE ${rapidcheck_folder})
+    endif()
+  endif()
 endif()
 include(${CMAKE_CURRENT_LIST_DIR}/StridecheckLibTorch.cmake)
 

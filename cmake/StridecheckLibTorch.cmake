@@ -14,7 +14,7 @@ function(stridecheck_locate_torch result)
       COMMAND python3 -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
       OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   endif()
-  find_library(library torch_cpu HINTS "${folder}/lib" NO_CACHE)
+  find_library(library torch_cpu HINTS "${folder}/lib" PATHS "${stridecheck_bundle}/torch/lib" NO_CACHE)
   if(STRIDECHECK_TORCH_DIR AND NOT EXISTS "${folder}/lib/libtorch_cpu.so")
     message(FATAL_ERROR "STRIDECHECK_TORCH_DIR is ${folder}, which has no lib/libtorch_cpu.so. "
       "Set it to an unpacked LibTorch, or to the folder of Python's torch package.")

@@ -1,23 +1,31 @@
 find_package(Catch2 3 REQUIRED)
 
+# Runs the tests that are tagged [gpu], with a slot on each of two GPUs if CTest has a resource file.
+function(stridecheck_gpu_test name)
+  add_test(NAME ${name}_gpu COMMAND ${name} [gpu])
+  set_tests_properties(${name}_gpu PROPERTIES LABELS gpu RESOURCE_GROUPS 2,gpus:1 SKIP_RETURN_CODE 4)
+endfunction()
+
 # One CTest entry per binary: Catch2 prints each skip with its reason, and exits 4 if it ran nothing.
 function(stridecheck_catch2_test name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE own_settings stridecheck::catch2 Catch2::Catch2WithMain)
   target_compile_definitions(${name} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_compile_options(${name} PRIVATE -O1)
-  add_test(NAME ${name} COMMAND ${name})
+  add_test(NAME ${name} COMMAND ${name} ~[gpu])
+  set_tests_properties(${name} PROPERTIES LABELS cpu)
 endfunction()
 
 stridecheck_catch2_test(core_tests
-  core/files_test.cpp core/layout_test.cpp core/placement_test.cpp core/ranks_test.cpp core/search_test.cpp
-  core/values_test.cpp)
+  core/files_test.cpp core/launcher_test.cpp core/layout_test.cpp core/placement_test.cpp core/ranks_test.cpp
+  core/search_test.cpp core/values_test.cpp)
 
 stridecheck_catch2_test(torch_tests
   torch/collective_case_test.cpp torch/collective_faults_test.cpp torch/interface_test.cpp
   torch/training_case_test.cpp torch/training_faults_test.cpp)
 target_include_directories(torch_tests PRIVATE ${PROJECT_SOURCE_DIR}/harness)
 target_link_libraries(torch_tests PRIVATE own_torch large_cases)
+stridecheck_gpu_test(torch_tests)
 target_precompile_headers(torch_tests PRIVATE <stridecheck/tensor/process_group.hpp> <nlohmann/json.hpp> <rapidcheck.h>)
 
 # Its tests fail on purpose; program/test_check_macro.py runs it.
@@ -39,11 +47,21 @@ endif()
 
 add_subdirectory(kernels)
 
+# ci/fuzz builds it with sanitizers. It is here for the linters.
+add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzz/targets.cpp)
+target_include_directories(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/harness)
+target_link_libraries(fuzz_targets PRIVATE own_torch)
+
 add_executable(cases_benchmark EXCLUDE_FROM_ALL benchmarks/cases_benchmark.cpp)
 target_link_libraries(cases_benchmark PRIVATE own_torch large_cases)
 
-find_program(PYTEST pytest REQUIRED)
-add_test(NAME program_tests COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/program)
-set_tests_properties(program_tests PROPERTIES ENVIRONMENT "STRIDECHECK_BUILD=${PROJECT_BINARY_DIR}")
-add_test(NAME worker_tests COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/worker
-  -o pythonpath=${PROJECT_SOURCE_DIR}/harness/python)
+find_program(PYTEST pytest)
+if(NOT PYTEST)
+  message(WARNING "SKIPPED: the tests that are written in Python, because pytest was not found.")
+  return()
+endif()
+foreach(folder program packaging hosts worker)
+  add_test(NAME ${folder}_tests COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${folder}
+    -o "pythonpath=${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/harness/python")
+  set_tests_properties(${folder}_tests PROPERTIES LABELS cpu ENVIRONMENT "STRIDECHECK_BUILD=${PROJECT_BINARY_DIR}")
+endforeach()

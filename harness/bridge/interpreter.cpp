@@ -14,6 +14,10 @@ namespace {
 
 using detail::cat;
 
+std::filesystem::path beside_program(const char* relative) {
+  return (std::filesystem::read_symlink("/proc/self/exe").parent_path() / relative).lexically_normal();
+}
+
 bool succeeds(detail::Spawn what) {
   const pid_t pid = detail::spawn(std::move(what));
   int status = 0;
@@ -40,7 +44,9 @@ bool has_package(const std::string& python, const std::string& package) {
 std::string choose_python(const PythonOptions& options, const std::string& package) {
   const char* variable = std::getenv("STRIDECHECK_PYTHON");
   const std::string asked = options.executable.empty() && variable != nullptr ? variable : options.executable;
-  const auto candidates = asked.empty() ? std::vector<std::string>{"python3", BUILD_PYTHON} : std::vector{asked};
+  const auto candidates = asked.empty()
+                              ? std::vector<std::string>{"python3", BUILD_PYTHON, beside_program(BUNDLED_PYTHON)}
+                              : std::vector{asked};
   // One without the package is still the best to say how to install it.
   for (const std::string& wanted : {package, std::string("torch"), std::string("os")}) {
     for (const std::string& python : candidates) {
@@ -61,12 +67,12 @@ PythonStatus python_status(const PythonOptions& options, const std::string& pack
 }
 
 std::vector<std::string> worker_command(const std::string& python, const std::vector<std::string>& arguments) {
-  const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path() / WORKER_FOLDER;
+  const auto folder = beside_program(WORKER_FOLDER);
   if (!std::filesystem::exists(folder / "__main__.py")) {
-    throw Error(cat("the Python worker is not in ", folder.lexically_normal().string(),
+    throw Error(cat("the Python worker is not in ", folder.string(),
                     "; install stridecheck with `cmake --install`, rather than by copying the program"));
   }
-  std::vector<std::string> command{python, "-u", folder.lexically_normal().string()};
+  std::vector<std::string> command{python, "-u", folder.string()};
   command.insert(command.end(), arguments.begin(), arguments.end());
   return command;
 }

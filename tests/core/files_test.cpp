@@ -37,6 +37,9 @@ TEST_CASE("a bad document is refused with its cause") {
   CHECK_THROWS_WITH(parse_document("{}"), ContainsSubstring("\"format\" is missing"));
   CHECK_THROWS_WITH(parse_document("{\n\"format\": 1,,}"), ContainsSubstring("line 2"));
   CHECK_THROWS_WITH(parse_document(std::string(100'000, '[')), ContainsSubstring("nested deeper"));
+  CHECK_THROWS_WITH(parse_document(R"({"format": 1, "a": {"b": 1, "b": 2}})"), ContainsSubstring("\"b\" is twice"));
+  CHECK_THROWS_WITH(parse_document(bracketed(std::vector<std::string>(300'000, "{}"))), ContainsSubstring("values"));
+  CHECK_THROWS_WITH(read_file("/dev/zero"), ContainsSubstring("over 4 MiB"));
   CHECK_THROWS_WITH(parse_known_list(R"({"format": 1, "finding": []})", "k.json"),
                     ContainsSubstring("k.json") && ContainsSubstring("did you mean \"findings\""));
   CHECK_THROWS_WITH(parse_known_list(R"({"format": 1, "findings": [{"subject": "s"}]})", "k.json"),
@@ -52,6 +55,17 @@ TEST_CASE("a known entry applies only to its own backend and device") {
   CHECK(is_about(entry, {"s", "safe", "gloo", Device::cpu}));
   CHECK_FALSE(is_about(entry, {"s", "safe", "nccl", Device::cpu}));
   CHECK_FALSE(is_about(entry, {"s", "safe", "gloo", Device::cuda}));
+}
+
+TEST_CASE("a file behind a link is replaced whole, and the link stays") {
+  const ScratchFolder folder;
+  write_file(folder.path() / "real", "old");
+  std::filesystem::create_symlink("real", folder.path() / "link");
+  std::filesystem::create_hard_link(folder.path() / "real", folder.path() / "reader");
+  write_file(folder.path() / "link", "new");
+  CHECK(std::filesystem::is_symlink(folder.path() / "link"));
+  CHECK(read_file(folder.path() / "real") == "new");
+  CHECK(read_file(folder.path() / "reader") == "old");
 }
 
 TEST_CASE("a failed write says why") {

@@ -49,3 +49,26 @@ TEST_CASE("spare groups fit the cores and the GPU's memory") {
   CHECK(spare_groups(3, 16, 1, 8) == 0);
   CHECK(spare_groups(2, 2, 0, 0) == 0);
 }
+
+TEST_CASE("ranks spread over machines before GPUs, and share no GPU while another is free") {
+  const auto seats = [](int world, Device device, const std::vector<Host>& hosts) {
+    std::vector<std::string> places;
+    for (const Seat& seat : place_ranks(world, device, hosts).seats) places.push_back(cat(seat.host, ':', seat.gpu));
+    return join(places, " ");
+  };
+  const Host a{"a", "first", "eth0", {"a0", "a1"}};
+  const Host b{"b", "second", "ib0", {"b0", "b1"}};
+  CHECK(seats(2, Device::cuda, {a, a, b, b}) == "0:0 2:0");
+  CHECK(seats(4, Device::cuda, {a, a, b, b}) == "0:0 0:1 2:0 2:1");
+  CHECK(seats(3, Device::cpu, {a, a, b}) == "0:-1 0:-1 2:-1");
+  // As under srun --gpus-per-task=1, where each process has a GPU 0 of its own.
+  const std::vector<Host> bound{{"a", "first", "lo", {"a0"}}, {"a", "first", "lo", {"a1"}}};
+  CHECK(seats(2, Device::cuda, bound) == "0:0 1:0");
+  CHECK(place_ranks(2, Device::cuda, bound).description == "2 ranks, one GPU each");
+
+  const Placement crowded = place_ranks(5, Device::cuda, {a, b});
+  CHECK(crowded.seats.back().environment.at("NCCL_SOCKET_IFNAME") == "ib0");
+  CHECK(crowded.seats.front().environment.at("GLOO_SOCKET_IFNAME") == "eth0");
+  CHECK_THAT(crowded.description, ContainsSubstring("share 4 GPUs") && ContainsSubstring("across 2 hosts: a, b"));
+  CHECK_THROWS_WITH(place_ranks(2, Device::cuda, {a, {"c", "third"}}), ContainsSubstring("host c has no GPU"));
+}

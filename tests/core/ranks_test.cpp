@@ -1,10 +1,14 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <csignal>
+#include <fstream>
 #include <iostream>
 #include <set>
 #include <stridecheck/catch2.hpp>
+#include <stridecheck/layout/dice.hpp>
 #include <stridecheck/ranks/rank_pool.hpp>
 #include <stridecheck/run/blame.hpp>
+
+#include "scratch_folder.hpp"
 
 using namespace stridecheck;
 using namespace stridecheck::detail;
@@ -23,6 +27,7 @@ class Puppet : public Worker {
     if (request == "large") return std::string(std::size_t{8} << 20, static_cast<char>('a' + context_.index));
     if (request == "count") return count();
     if (request == "orphan") return start_orphan();
+    if (request == "wait") std::this_thread::sleep_for(std::chrono::hours(1));
     if (is_last()) misbehave(request);
     for (;;) ::pause();
   }
@@ -52,6 +57,8 @@ class Puppet : public Worker {
     if (how == "segfault") static_cast<void>(std::raise(SIGSEGV));
     if (how == "kill") static_cast<void>(std::raise(SIGKILL));
     if (how == "stop") static_cast<void>(std::raise(SIGSTOP));
+    for (int descriptor = 3; how == "scribble" && descriptor < 64; ++descriptor)
+      ::send(descriptor, std::string(64, '\xFF').data(), 64, MSG_NOSIGNAL);
   }
 
   RankContext context_;
@@ -60,6 +67,28 @@ class Puppet : public Worker {
 struct NeverStarts : Puppet {
   explicit NeverStarts(const RankContext& context) : Puppet(context) { throw std::runtime_error("no licence"); }
 };
+
+/// The first three groups are stopped or killed before they are ready.
+struct StartsLate : Puppet {
+  explicit StartsLate(const RankContext& context) : Puppet(context) {
+    std::error_code ignored;
+    for (const int turn : {0, 1, 2}) {
+      if (context.index == 0 && std::filesystem::create_directory(cat(variable("TURNS"), '/', turn), ignored))
+        static_cast<void>(std::raise(turn == 1 ? SIGKILL : SIGSTOP));
+    }
+  }
+};
+
+std::ptrdiff_t open_descriptors(const std::string& pid) {
+  return std::distance(std::filesystem::directory_iterator("/proc/" + pid + "/fd"), {});
+}
+
+std::string parent_of(const std::string& pid) {
+  std::ifstream stat("/proc/" + pid + "/stat");
+  std::string word;
+  stat >> word >> word >> word >> word;
+  return word;
+}
 
 RankPool puppets() { return {Registered<Puppet>::id, Device::cpu, 0}; }
 
@@ -89,8 +118,11 @@ TEST_CASE("every rank sees the store's writes in one order") {
 
 TEST_CASE("a death is a crash of that rank, with its output, and the next case runs") {
   RankPool pool = puppets();
-  for (const auto& [how, text] :
-       {std::pair("segfault", "signal 11"), {"abort", "signal 6"}, {"kill", "signal 9"}, {"exit", "exit"}}) {
+  for (const auto& [how, text] : {std::pair("segfault", "signal 11"),
+                                  {"abort", "signal 6"},
+                                  {"kill", "signal 9"},
+                                  {"scribble", "signal 9"},
+                                  {"exit", "exit"}}) {
     const Outcome outcome = find_crash(pool.run({3, how})).value_or(Outcome{});
     CHECK(outcome.verdict == Verdict::crash);
     CHECK(outcome.rank == 2);
@@ -130,6 +162,42 @@ TEST_CASE("no rank outlives its pool, nor does what a rank has started") {
 TEST_CASE("ranks that cannot start are an error with the cause") {
   RankPool pool(Registered<NeverStarts>::id, Device::cpu, 0);
   CHECK_THROWS_WITH(pool.run({2, "pid"}), ContainsSubstring("no licence"));
+}
+
+TEST_CASE("ranks that are killed or stopped as they start are started again") {
+  const ScratchFolder turns;
+  ::setenv("TURNS", turns.path().c_str(), 1);
+  CHECK(RankPool(Registered<StartsLate>::id, Device::cpu, 0).run({2, "pid"})[0].state == State::returned);
+  CHECK(std::filesystem::exists(turns.path() / "2"));
+}
+
+TEST_CASE("each of 200 kills and stops is a verdict on that rank, and nothing is left") {
+  const std::ptrdiff_t descriptors = open_descriptors("self");
+  std::set<std::string> pids;
+  {
+    RankPool pool = puppets();
+    Dice dice{rc::Random(1)};
+    std::ptrdiff_t most_of_agent = 0;
+    for (int turn = 0; turn < 200; ++turn) {
+      const auto alive = pool.run({3, "pid"});
+      for (const RankReport& rank : alive) pids.insert({rank.payload, parent_of(rank.payload)});
+      most_of_agent = std::max(most_of_agent, open_descriptors(parent_of(alive[0].payload)));
+      const auto victim = dice.between<std::size_t>(0, 2);
+      const bool stops = dice.percent(15);
+      const auto strike = [&] { ::kill(std::stoi(alive[victim].payload), stops ? SIGSTOP : SIGKILL); };
+      RankRequest request{3, "wait", stops ? 0.05 : 60};
+      request.grace = [](const RankReport& /*failed*/) { return 0.0; };
+      dice.percent(50) ? strike() : static_cast<void>(request.meanwhile = strike);
+      const auto reports = pool.run(request);
+      const Outcome outcome = (stops ? find_hang(reports, 0) : find_crash(reports)).value_or(Outcome{});
+      CAPTURE(turn, stops, outcome.summary);
+      CHECK(outcome.verdict == (stops ? Verdict::hang : Verdict::crash));
+      CHECK(outcome.rank == static_cast<int>(victim));
+    }
+    CHECK(most_of_agent < 40);
+  }
+  CHECK(open_descriptors("self") == descriptors);
+  for (const std::string& pid : pids) CHECK_FALSE(std::filesystem::exists("/proc/" + pid));
 }
 
 TEST_CASE("the cause among several errors is not a lost connection, and not a refusal") {

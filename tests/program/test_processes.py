@@ -3,45 +3,13 @@ import json
 import os
 import pty
 import signal
-import time
 from pathlib import Path
 
 import pytest
+from processes import agent_and_ranks, assert_nothing_is_left, wait_until
 
 ENDLESS = ("run", "--suite", "collectives", "--subject", "safe", "--time", 120, "--seed", 1, "--json", "report.json")
 LOOPBACK = {"0100007F", "00000000000000000000000001000000", "0000000000000000FFFF00000100007F"}
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited for a minute"
-        time.sleep(0.02)
-    return value
-
-
-def state_and_parent(pid):
-    with contextlib.suppress(OSError):
-        state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
-        return state, int(parent)
-    return "Z", 0
-
-
-def children(pid):
-    return [int(p.name) for p in Path("/proc").glob("[0-9]*") if state_and_parent(p.name)[1] == pid]
-
-
-def agent_and_ranks(driver):
-    """Waits until two ranks have run for long enough to have joined their group."""
-
-    def find():
-        agents = children(driver.pid)
-        ranks = children(agents[0]) if agents else []
-        return len(ranks) >= 2 and [agents[0], *ranks]
-
-    wait_until(find)
-    time.sleep(1)
-    return wait_until(find)
 
 
 def listening_addresses(pid):
@@ -61,14 +29,6 @@ def running(stridecheck, **options):
             yield driver
         finally:
             driver.kill()
-
-
-def assert_nothing_is_left(stridecheck, pids):
-    wait_until(lambda: all(state_and_parent(pid)[0] == "Z" for pid in pids))
-    # An older file is some other process's, which had the same id.
-    shared = [file for pid in pids for file in Path("/dev/shm").glob(f"*_{pid}_*")]
-    assert not [file for file in shared if file.stat().st_mtime >= stridecheck.started]
-    assert {file.name for file in stridecheck.folder.iterdir()} <= {"report.json", "stridecheck-out"}
 
 
 @pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])

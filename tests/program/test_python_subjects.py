@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import subprocess
+import sys
 
 import pytest
 from conftest import SOURCE
@@ -50,6 +52,57 @@ def test_a_module_is_tested_in_the_functions_that_it_has(stridecheck):
     finding = next(f for f in report["findings"] if f["trigger"] == ["gaps"])
     assert (finding["verdict"], finding["elements"]) == ("mismatch", 2)
     assert stridecheck(*shlex.split(finding["replay"])[1:]).returncode == 1
+
+
+def test_a_modules_keywords_are_tested_if_it_lists_them(stridecheck):
+    module = (
+        "import torch.distributed as dist\n"
+        "def broadcast(tensor, src, group=None, async_op=False):\n"
+        "    packed = tensor.clone()\n"
+        "    work = dist.broadcast(packed, group=group, async_op=async_op, group_src=src % 2)\n"
+        "    tensor.copy_(packed)\n"
+        "    return work\n"
+    )
+    (stridecheck.folder / "silent.py").write_text(module)
+    (stridecheck.folder / "listed.py").write_text(module + "KEYWORDS = ['group', 'async_op']\n")
+    # The copy comes before the wait, and a global rank is taken for one within the group.
+    cases = {
+        "early": {"sequence": {"mode": "asynchronous"}, "shape": [500_000]},
+        "global": {"outsiders": [0], "root": 1, "shape": [1]},
+        "plain": {"outsiders": [2], "root": 1, "shape": [1]},
+    }
+    for name, members in cases.items():
+        case = {"operation": "broadcast", **members}
+        stored = {"format": 1, "suite": "collectives", "flaky": name == "early", "case": case}
+        (stridecheck.folder / f"{name}.json").write_text(json.dumps(stored))
+    _, report = stridecheck.report("replay", *(f"{name}.json" for name in cases), "--subject", "python:listed.py")
+    assert [case["verdict"] for case in report["runs"][0]["replays"]] == ["mismatch", "mismatch", "match"]
+    assert "has sub_group" in stridecheck("replay", "plain.json", "--subject", "python:silent.py").stderr
+
+
+def test_sub_groups_and_sequences_run_in_python_and_in_its_scripts(stridecheck):
+    others = [{"operation": "reduce", "size": 3}, {"operation": "all_gather"}]
+    sequences = {
+        "scatter": {"mode": "asynchronous", "before": others, "waits": "staggered"},
+        "all_reduce": {"mode": "coalesced", "after": [{"size": 2}]},
+        "reduce_scatter_tensor": {"mode": "coalesced"},
+    }
+    for operation, sequence in sequences.items():
+        case = {"operation": operation, "shape": [2], "outsiders": [0], "sequence": sequence}
+        (stridecheck.folder / f"{operation}.json").write_text(
+            json.dumps({"format": 1, "suite": "collectives", "case": case})
+        )
+    case = {**case, "operation": "scatter", "sequence": sequences["scatter"]}
+    case["layouts"] = [{"rank": 1, "argument": "output", "strides": [2]}]
+    (stridecheck.folder / "gaps.json").write_text(json.dumps({"format": 1, "suite": "collectives", "case": case}))
+    names = [*sequences, "gaps"]
+    arguments = (*(f"{name}.json" for name in names), "--subject", "python:torch.distributed")
+    _, report = stridecheck.report("replay", *arguments)
+    assert [case["verdict"] for case in report["runs"][0]["replays"]] == ["match"] * 3 + ["corruption"]
+    assert report["findings"][0]["rank"] == 2
+    assert stridecheck("export", *arguments, "--out", ".").returncode == 0
+    scripts = [subprocess.run([sys.executable, stridecheck.folder / f"{name}.py"], check=False) for name in names]
+    assert [script.returncode for script in scripts] == [0, 0, 0, 1]
 
 
 def test_planted_faults_get_their_verdicts_and_the_run_goes_on(stridecheck):

@@ -1,7 +1,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <set>
 #include <stridecheck/catch2.hpp>
-#include <stridecheck/collectives/property.hpp>
+#include <stridecheck/collectives.hpp>
 
 #include "../core/for_all.hpp"
 
@@ -11,8 +11,8 @@ using Catch::Matchers::ContainsSubstring;
 
 namespace {
 
-struct HasSettings {
-  static CollectiveSpec spec() { return {.settings = {{"launch", {"grouped", "graph"}}}}; }
+struct HasSettings : subjects::Safe {
+  static CollectiveSpec spec() { return {.settings = {{"launch", {"grouped", "graph"}}}, .sub_groups = true}; }
 };
 
 struct TakesPointers {
@@ -196,6 +196,13 @@ TEST_CASE("a case that cannot be run is refused with the place and the cause") {
   CHECK_THROWS_WITH(read(call + R"("root": 1)"), ContainsSubstring("means nothing"));
   CHECK_THROWS_WITH(read(call + R"("timing": {"late_rank": 2})"), ContainsSubstring("below 2"));
   CHECK_THROWS_WITH(read(call + R"("timing": {"microseconds": 1e9})"), ContainsSubstring("case.timing.microseconds"));
+  CHECK_THROWS_WITH(read(call + R"("outsiders": [3])"), ContainsSubstring("from 0 to 2"));
+  CHECK_THROWS_WITH(read(call + R"("outsiders": [1, 1])"), ContainsSubstring("twice"));
+  CHECK_THROWS_WITH(read(call + R"("sequence": {"after": [{}]})"), ContainsSubstring("set \"mode\""));
+  CHECK_THROWS_WITH(read(call + R"("sequence": {"mode": "coalesced", "after": [{"operation": "reduce"}]})"),
+                    ContainsSubstring("coalesced calls are all"));
+  CHECK_THROWS_WITH(Collectives::bind(read(call + R"("sequence": {"mode": "Asynchronous"})"), {}),
+                    ContainsSubstring("has asynchronous all_reduce"));
   CHECK_THROWS_WITH(read(call + R"("world": 9)"), ContainsSubstring("from 1 to 8"));
   CHECK_THROWS_WITH(read(call + R"("dtype": "complex64", "reduce_op": "max")"),
                     ContainsSubstring("no max of complex64"));

@@ -3,6 +3,7 @@
 
 #include "catch_fault.hpp"
 #include "planted_collectives.hpp"
+#include "planted_forms.hpp"
 
 using namespace stridecheck;
 using namespace planted;
@@ -73,6 +74,16 @@ TEST_CASE("the bound is tight enough for an error of one in a million in float32
   expect<AveragesCoarsely>(Verdict::mismatch, {"avg"}, {.world = 3, .cases = 300});
 }
 
+TEST_CASE("planted faults in sub-groups and sequences are mismatches", "[planted]") {
+  const Finding group = expect<RemembersTheWorld>(Verdict::mismatch, {"sub_group"}, {.world = 3});
+  const auto call = group.witness.get<CollectiveCase>();
+  CHECK(group.outcome.rank == Collectives::members(call).back());
+  expect<CoalescesAllButTheLast>(Verdict::mismatch, {"companions"});
+  expect<WaitsForTheOldest>(Verdict::mismatch, {"out_of_order"}, {.cases = 300});
+  CHECK_THAT(expect<KeepsUsingATensor>(Verdict::mismatch, {"companions"}, {.cases = 300}).outcome.summary,
+             ContainsSubstring("changed after its wait"));
+}
+
 TEST_CASE("a planted one-in-ten race is a flaky mismatch", "[planted]") {
   CHECK(
       catch_fault(check_collectives<AfterAllReduce<spoil_one_time_in_ten>>, Verdict::mismatch, {.cases = 200}).flaky());
@@ -140,6 +151,17 @@ TEST_CASE("planted faults on a GPU get their verdicts", "[planted][gpu]") {
   const Finding assertion = expect<BeforeAllReduce<index_out_of_range>>(Verdict::crash, {"scalar"}, few);
   CHECK(assertion.outcome.rank == 1);
   CHECK_THAT(assertion.outcome.output, ContainsSubstring("device-side assert"));
+}
+
+TEST_CASE("a subject that always uses device 0 passes on one GPU, and fails on two", "[planted][gpu]") {
+  if (stridecheck::detail::usable_gpus() == 0) SKIP("there is no GPU, or this build has no NCCL");
+  const ScratchFolder folder;
+  const Options alone{.world = 1, .device = Device::cuda, .seed = 1, .cases = 20, .out = folder.path(), .quiet = true};
+  CHECK_THAT(check_collectives<AlwaysUsesDeviceZero>(alone), Passes());
+  if (stridecheck::detail::usable_gpus() == 1) SKIP("there is only one GPU, so every rank's device is device 0");
+  const Finding finding =
+      catch_fault(check_collectives<AlwaysUsesDeviceZero>, Verdict::error, {.device = Device::cuda, .cases = 20});
+  CHECK(finding.outcome.rank == 1);
 }
 
 TEST_CASE("the kernels give planted faults in large cases their verdicts", "[planted][large][gpu]") {

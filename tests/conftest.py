@@ -1,13 +1,30 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-SOURCE = Path(__file__).resolve().parents[2]
+SOURCE = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("STRIDECHECK_BUILD", SOURCE / "build")).resolve()
+TESTBED = SOURCE / ".deps/testbed/bin"
+
+
+def cached(name):
+    return re.search(rf"^{name}:\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)[1]
+
+
+def require(tool):
+    if not tool.exists():
+        pytest.skip(f"there is no {tool}; ci/test installs it")
+    return tool
+
+
+def require_namespaces():
+    if subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True, check=False).returncode:
+        pytest.skip("this user may not make namespaces")
 
 
 class Program:
