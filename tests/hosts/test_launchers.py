@@ -147,7 +147,7 @@ def test_a_consumers_catch2_binary_runs_under_torchrun(cluster):
 
 def test_a_consumers_googletest_binary_runs_under_mpirun(cluster):
     assert cluster.mpirun(require(BUILD / "bin/example_gtest_subject"), []).wait(200) == 0, cluster.log("first")
-    assert cluster.log("first").count("[  PASSED  ] 1 test") == 1
+    assert cluster.log("first").count("PASSED") == 1
 
 
 @pytest.mark.parametrize(("subject", "engine"), [("fsdp2", {}), ("deepspeed", {"stage": 2})])

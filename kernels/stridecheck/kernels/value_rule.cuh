@@ -76,9 +76,14 @@ struct ValueRule {
 
   [[nodiscard]] __host__ __device__ bool is_small_number() const { return pattern <= Pattern::nonzero; }
 
+  /// All of `small_number` for `Pattern::integers`.
+  [[nodiscard]] __host__ __device__ std::int32_t choice(std::uint32_t word) const {
+    return static_cast<std::int32_t>(static_cast<std::uint32_t>((std::uint64_t{word} * choices) >> 32) +
+                                     static_cast<std::uint32_t>(lowest));
+  }
+
   [[nodiscard]] __host__ __device__ std::int32_t small_number(std::uint32_t word) const {
-    const auto number = static_cast<std::int32_t>(static_cast<std::uint32_t>((std::uint64_t{word} * choices) >> 32) +
-                                                  static_cast<std::uint32_t>(lowest));
+    const std::int32_t number = choice(word);
     return (word & sign_mask) != 0 ? -number : number;
   }
 

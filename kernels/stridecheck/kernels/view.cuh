@@ -33,7 +33,9 @@ __host__ __device__ void values_at(const ValueRule<Bits>& rule, const WordStream
   const auto each = [&](auto value_of) {
     for (int lane = 0; lane < lanes; ++lane) bits[lane] = value_of(words(indices[lane]));
   };
-  if (rule.is_small_number() && rule.format.floating) {
+  if (rule.pattern == Pattern::integers && rule.format.floating) {
+    each([&](std::uint32_t word) { return rule.encoded(rule.choice(word)); });
+  } else if (rule.is_small_number() && rule.format.floating) {
     each([&](std::uint32_t word) { return rule.encoded(rule.small_number(word)); });
   } else if (rule.is_small_number() && rule.scale == 1) {
     each([&](std::uint32_t word) { return static_cast<Bits>(static_cast<Bits>(rule.small_number(word)) & rule.mask); });
