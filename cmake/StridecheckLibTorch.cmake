@@ -69,7 +69,9 @@ function(stridecheck_define_torch_targets include_dir)
   endif()
   target_include_directories(stridecheck::torch INTERFACE "${gloo_dir}")
 
-  stridecheck_define_nccl_headers("${torch_dir}")
+  if(EXISTS "${lib}/libtorch_cuda.so" OR STRIDECHECK_TESTS)
+    stridecheck_define_nccl_headers("${torch_dir}")
+  endif()
   if(TARGET stridecheck_nccl_headers AND EXISTS "${lib}/libtorch_cuda.so")
     add_library(stridecheck::cuda INTERFACE IMPORTED GLOBAL)
     target_link_libraries(stridecheck::cuda INTERFACE

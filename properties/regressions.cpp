@@ -57,7 +57,14 @@ std::string expected_verdict(const Json& file, const Json& run) {
   return "";
 }
 
+const Json& doctor() {
+  static const Json report = report_of("doctor");
+  return report;
+}
+
 void check_regressions(const std::string& subject, const std::string& device) {
+  CAPTURE(subject, device);
+  if (subject == "deepspeed" && doctor()["python"]["deepspeed"]["found"] == false) SKIP("DeepSpeed is not installed");
   const Files files = files_of(subject);
   std::string arguments = cat("replay --device ", device, " --subject ", shell_word(subject));
   for (const auto& [file, json] : files) arguments += " " + shell_word(file);
@@ -72,7 +79,7 @@ void check_regressions(const std::string& subject, const std::string& device) {
       CAPTURE(replay.dump(), run["versions"].dump());
       const std::string expected = expected_verdict(files.at(replay["case_file"]), run);
       if (expected.empty()) {
-        WARN("SKIPPED: the file has no verdict for this release");
+        WARN("SKIPPED: " << replay["case_file"] << " has no verdict for this release; it gave " << replay["verdict"]);
       } else {
         CHECK(replay["verdict"] == expected);
       }
@@ -97,14 +104,13 @@ TEST_CASE("every regression case names its source and has a twin that must pass"
   }
 }
 
-TEST_CASE("the regression cases give their verdicts") {
-  static const Json doctor = report_of("doctor");
-  const std::string device = GENERATE("cpu", "cuda");
+TEST_CASE("the regression cases give their verdicts on Gloo") {
   const std::string subject = GENERATE(from_range(subjects()));
-  CAPTURE(subject, device);
-  if (subject == (device == "cpu" ? "nccl" : "gloo")) return;
-  if (device == "cuda" && doctor["machine"]["gpus"] == 0)
-    SKIP(subject << " on NCCL: there is no GPU, or this build has no NCCL");
-  if (subject == "deepspeed" && doctor["python"]["deepspeed"]["found"] == false) SKIP("DeepSpeed is not installed");
-  check_regressions(subject, device);
+  if (subject != "nccl") check_regressions(subject, "cpu");
+}
+
+TEST_CASE("the regression cases give their verdicts on NCCL", "[gpu]") {
+  if (doctor()["machine"]["gpus"] == 0) SKIP("there is no GPU, or this build has no NCCL");
+  const std::string subject = GENERATE(from_range(subjects()));
+  if (subject != "gloo") check_regressions(subject, "cuda");
 }

@@ -47,6 +47,9 @@ struct Toys {
     return features;
   }
 
+  /// No draw has an e.
+  static std::optional<Toy> steadied(const Toy& toy) { return Toy{toy.size, toy.letters + (toy.has('e') ? "" : "e")}; }
+
   static std::int64_t elements(const Toy& toy) { return toy.size; }
 };
 
@@ -165,6 +168,14 @@ TEST_CASE("a race is shrunk, gets its true trigger, and is marked flaky with its
   CHECK(result.findings[0].flaky());
   CHECK(result.findings[0].recurrences > 0);
   CHECK(result.findings[0].recurrences < result.findings[0].reruns / 4);
+}
+
+TEST_CASE("a race that bad timing makes certain is reported with that timing, and is not flaky") {
+  Dice dice{rc::Random(3)};
+  const Result result = search(
+      failing_if([&](const Toy& toy) { return toy.has('c') && (toy.has('e') || dice.percent(10)); }), {.cases = 2000});
+  REQUIRE(summaries(result) == Lines{"mismatch [c, e] 1"});
+  CHECK_FALSE(result.findings[0].flaky());
 }
 
 TEST_CASE("a slow case is no hang, and shrinking does not trade a hang for a slow case") {

@@ -32,7 +32,7 @@ def consume(folder, *options, everything=True):
     (source / "everything.cpp").write_text(includes)
     (source / "subject.cpp").write_text(includes + (SOURCE / "examples/catch2_subject.cpp").read_text())
     options = (f"-DEVERYTHING={everything}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *options)
-    output = run(CMAKE, "-S", source, "-B", build, "--no-warn-unused-cli", *options) + run(CMAKE, "--build", build)
+    output = run(CMAKE, "-S", source, "-B", build, *options) + run(CMAKE, "--build", build)
     assert not re.search("warning", output, re.IGNORECASE), output
     assert f"out of {1 + everything}" in run(CMAKE.with_name("ctest"), "--output-on-failure", cwd=build)
     run(CMAKE, "--install", build, "--prefix", folder / "theirs")
@@ -84,9 +84,8 @@ def test_a_git_url_with_clang(tmp_path, sources):
     consume(tmp_path, f"-DGIT_URL={sources.as_uri()}", LIBRARIES, TORCH, f"-DCMAKE_CXX_COMPILER={compiler}")
 
 
-def test_a_subdirectory_without_libtorch_or_cuda(tmp_path, sources):
-    nowhere = ("-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_Catch2=ON")
-    consume(tmp_path, f"-DSUBDIRECTORY={sources}", LIBRARIES, *nowhere, everything=False)
+def test_a_subdirectory_for_the_core_alone(tmp_path, sources):
+    consume(tmp_path, f"-DSUBDIRECTORY={sources}", LIBRARIES, everything=False)
 
 
 def test_a_missing_library_is_named_with_the_remedy(tmp_path, sources):

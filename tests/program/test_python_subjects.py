@@ -76,7 +76,7 @@ def test_a_modules_keywords_are_tested_if_it_lists_them(stridecheck):
         stored = {"format": 1, "suite": "collectives", "flaky": name == "early", "case": case}
         (stridecheck.folder / f"{name}.json").write_text(json.dumps(stored))
     _, report = stridecheck.report("replay", *(f"{name}.json" for name in cases), "--subject", "python:listed.py")
-    assert [case["verdict"] for case in report["runs"][0]["replays"]] == ["mismatch", "mismatch", "match"]
+    assert [case["verdict"] for case in report["runs"][0]["replays"]] == ["mismatch", "corruption", "match"]
     assert "has sub_group" in stridecheck("replay", "plain.json", "--subject", "python:silent.py").stderr
 
 

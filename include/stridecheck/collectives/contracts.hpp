@@ -110,14 +110,15 @@ inline CollectiveContract nccl_gaps() {
   using Case = CollectiveCase;
   const auto lacks_dtype = [](const Case& c) { return c.dtype == Dtype::int16; };
   const auto lacks_complex = [](const Case& c) {
-    return is_complex(c.dtype) && !is_one_of(c, {broadcast, all_reduce, reduce});
+    const bool is_coalesced = c.sequence.mode == Sequence::Mode::coalesced;
+    return is_complex(c.dtype) && (is_coalesced || !is_one_of(c, {broadcast, all_reduce, reduce}));
   };
   return {
       {"NCCL has no int16", "getNcclDataType in NCCLUtils.cpp", "not supported for NCCL process group", lacks_dtype},
       {"NCCL has no int16", "to_nccl_data_type in torch/csrc/cuda/nccl.cpp", "Unconvertible NCCL type ", lacks_dtype},
-      {"NCCL takes complex values only to broadcast, all_reduce or reduce", "getNcclDataType in NCCLUtils.cpp",
+      {"NCCL takes complex values only in a single broadcast, all_reduce or reduce", "getNcclDataType in NCCLUtils.cpp",
        "not supported for NCCL process group", lacks_complex},
-      {"NCCL takes complex values only to broadcast, all_reduce or reduce",
+      {"NCCL takes complex values only in a single broadcast, all_reduce or reduce",
        "to_nccl_data_type in torch/csrc/cuda/nccl.cpp", "Unconvertible NCCL type ", lacks_complex},
       {"NCCL has no bitwise reductions", "getNcclReduceOp in ProcessGroupNCCL.cpp", "with NCCL",
        [](const Case& c) { return c.reduce_op.is_bitwise() && !is_floating(c.dtype); }},

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <stridecheck/collectives/rank_side.hpp>
 #include <stridecheck/collectives/case_json.hpp>
 #include <stridecheck/collectives/contracts.hpp>
 #include <stridecheck/collectives/describe.hpp>
@@ -11,6 +10,7 @@
 #include <stridecheck/collectives/generate.hpp>
 #include <stridecheck/collectives/judge.hpp>
 #include <stridecheck/collectives/large_call.hpp>
+#include <stridecheck/collectives/rank_side.hpp>
 #include <stridecheck/collectives/reference.hpp>
 #include <stridecheck/collectives/shrink.hpp>
 #include <stridecheck/collectives/spec.hpp>
@@ -73,6 +73,7 @@ struct Collectives {
 
   static std::vector<Case> shrink(const Case& call) { return detail::CollectiveShrinks::of(call); }
   static std::optional<Case> enlarged(const Case& call) { return detail::with_many_values(call); }
+  static std::optional<Case> steadied(const Case& call) { return detail::with_late_streams(call); }
   static std::vector<Feature<Case>> features(const Case& call) { return detail::CollectiveFeatures::of(call); }
   static std::string_view operation(const Case& call) { return stridecheck::name(call.operation); }
   static int world(const Case& call) { return detail::process_count(call); }

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
-#include <stridecheck/collectives/concepts.hpp>
 #include <map>
 #include <optional>
 #include <stridecheck/collectives/case.hpp>
+#include <stridecheck/collectives/concepts.hpp>
 #include <stridecheck/collectives/features.hpp>
 #include <stridecheck/layout/dice.hpp>
 #include <stridecheck/layout/record.hpp>
@@ -68,10 +69,12 @@ inline Abilities read_abilities(const Json& declared) {
 }
 
 inline void fit_to(const CollectiveSpec& spec, Dice& dice, CollectiveCase& call) {
+  auto features = spec.lacks.empty() ? std::vector<Feature<CollectiveCase>>() : CollectiveFeatures::of(call);
   for (const std::string& lacking : spec.lacks) {
-    for (const auto& feature : CollectiveFeatures::of(call)) {
-      if (feature.name == lacking) feature.repair(call);
-    }
+    const auto feature = std::ranges::find(features, lacking, &Feature<CollectiveCase>::name);
+    if (feature == features.end()) continue;
+    feature->repair(call);
+    features = CollectiveFeatures::of(call);
   }
   for (const auto& [setting, values] : spec.settings) {
     if (!values.empty() && dice.percent(30)) call.settings[setting] = dice.pick(values);

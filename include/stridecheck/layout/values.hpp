@@ -33,12 +33,15 @@ struct Values {
 
 namespace detail {
 
-/// MurmurHash3's 32-bit finaliser: a bijection with two multiplications.
-constexpr std::uint32_t mix(std::uint32_t x) {
-  x = (x ^ (x >> 16)) * 0x85EBCA6BU;
-  x = (x ^ (x >> 13)) * 0xC2B2AE35U;
-  return x ^ (x >> 16);
+constexpr std::uint32_t fold(std::uint32_t x) { return x ^ (x >> 16); }
+
+constexpr std::uint32_t mix_folded(std::uint32_t x) {
+  x *= 0x85EBCA6BU;
+  return fold((x ^ (x >> 13)) * 0xC2B2AE35U);
 }
+
+/// MurmurHash3's 32-bit finaliser: a bijection with two multiplications.
+constexpr std::uint32_t mix(std::uint32_t x) { return mix_folded(fold(x)); }
 
 inline constexpr std::uint32_t golden_ratio = 0x9E3779B9U;
 
@@ -55,7 +58,8 @@ class WordStream {
   constexpr std::uint32_t operator()(std::uint64_t index) const {
     const auto low = static_cast<std::uint32_t>(index);
     const auto high = static_cast<std::uint32_t>(index >> 32);
-    return mix(((low + shift_) * golden_ratio) ^ (high * 0x27D4EB2FU + mask_));
+    // `mix` of the two parts' xor. Folded apart, the second is the same for 2^32 elements, which saves a GPU a step.
+    return mix_folded(fold((low + shift_) * golden_ratio) ^ fold(high * 0x27D4EB2FU + mask_));
   }
 
  private:

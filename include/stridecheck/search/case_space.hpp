@@ -1,8 +1,8 @@
 #pragma once
 
+#include <rapidcheck.h>
 #include <cstddef>
 #include <numeric>
-#include <rapidcheck.h>
 
 #include <algorithm>
 #include <concepts>
@@ -124,6 +124,14 @@ struct Space {
   static std::optional<Case> enlarged(const Case& drawn) {
     if constexpr (requires { P::enlarged(drawn); }) {
       return P::enlarged(drawn);
+    } else {
+      return std::nullopt;
+    }
+  }
+
+  static std::optional<Case> steadied(const Case& drawn) {
+    if constexpr (requires { P::steadied(drawn); }) {
+      return P::steadied(drawn);
     } else {
       return std::nullopt;
     }

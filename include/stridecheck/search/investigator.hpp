@@ -72,6 +72,29 @@ class Investigator {
   }
 
  private:
+  /// A race that came by chance may come every time under bad timing, which must then survive the shrinking.
+  bool shrink_steadied(const Trials<Case>& trials, const Failure<Case>& original, double until,
+                       Finding& finding) const {
+    constexpr int times_to_be_steady = 20;
+    constexpr int times_while_shrinking = 8;
+    const auto steadied = Space<P>::steadied(original.drawn);
+    // Each of the other verdicts costs new ranks, or a deadline.
+    if (!steadied || original.outcome.verdict != Verdict::mismatch) return false;
+    const Trials<Case> sure = trials.insisting(times_to_be_steady);
+    Failure<Case> failure{*steadied, sure.run(*steadied)};
+    if (failure.outcome.verdict != Verdict::mismatch) return false;
+    const Trials<Case> insistent = trials.insisting(times_while_shrinking);
+    const Shrinker<P> shrinker(insistent, found_, contract_, 1);
+    const bool shrunk = shrinker.shrink(failure, until);
+    if (sure.run(failure.drawn).verdict != Verdict::mismatch) return false;
+    finding = make_finding<P>(failure, world_);
+    finding.trigger = shrinker.trigger(failure);
+    finding.shrunk = shrunk;
+    finding.reruns = finding.recurrences = times_to_be_steady;
+    finding.occurrences = 1;
+    return true;
+  }
+
   /// Returns how often the shrunk case failed again.
   Recurrence shrink_with(const Trials<Case>& trials, const Failure<Case>& original, double until,
                          Finding& finding) const {
@@ -80,6 +103,7 @@ class Investigator {
     int attempts = 1;
     bool shrunk = Shrinker<P>(trials, found_, contract_, attempts).shrink(failure, until);
     Recurrence seen = trials.measure(failure.drawn, verdict, until);
+    if (seen.attempts() > attempts && shrink_steadied(trials, original, until, finding)) return {1, 1, true};
     if (seen.attempts() > attempts && seen.recurrences > 0) {
       // It is a race, so candidates that seemed to pass may only have been lucky.
       attempts = seen.attempts();

@@ -46,6 +46,13 @@ inline void conform(Timing& timing, int world) {
   if (timing.late_rank) timing.late_rank = std::min(*timing.late_rank, world - 1);
 }
 
+/// The case with all the timing that holds up a stream.
+template <class Case>
+Case with_late_streams(Case drawn) {
+  drawn.timing.late_inputs = drawn.timing.late_streams = drawn.timing.recycled_memory = true;
+  return drawn;
+}
+
 /// Calls `add(present, name, repair)` for each feature of the case's `timing`.
 template <class Case, class Add>
 void add_timing_features(const Case& drawn, Add add) {

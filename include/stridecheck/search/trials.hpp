@@ -50,6 +50,16 @@ class Trials {
             strict_};
   }
 
+  /// The same trials, in which a case fails only if it does so several times in a row.
+  [[nodiscard]] Trials insisting(int times) const {
+    return {[*this, times](const Case& drawn, Patience patience, Ranks ranks) {
+              Outcome outcome = run(drawn, patience, ranks);
+              for (int time = 1; time < times && fails(outcome); ++time) outcome = run(drawn, patience);
+              return outcome;
+            },
+            strict_};
+  }
+
   [[nodiscard]] Outcome run(const Case& drawn, Patience patience = Patience::patient,
                             Ranks ranks = Ranks::reused) const {
     return execute_(drawn, patience, ranks);

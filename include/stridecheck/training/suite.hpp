@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <stridecheck/run/subject.hpp>
+#include <stridecheck/search/timing.hpp>
 #include <stridecheck/training/part.hpp>
 #include <string>
 #include <type_traits>
@@ -141,6 +143,13 @@ struct Suite {
       for (auto& candidate : part.shrink(own)) smaller.push_back({std::move(candidate)});
       return smaller;
     });
+  }
+
+  static std::optional<Case> steadied([[maybe_unused]] const Case& drawn) {
+    if constexpr (requires(Own own) { own.timing; }) {
+      if (drawn.held.index() == 1) return Case{with_late_streams(std::get<1>(drawn.held))};
+    }
+    return std::nullopt;
   }
 
   static std::vector<Feature<Case>> features(const Case& drawn) {
