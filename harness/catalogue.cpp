@@ -70,6 +70,12 @@ std::string checked_subject(const std::string& subject) {
   return is_own_python(subject) ? subject : checked_name("subject", subject, subjects());
 }
 
+void require_readable(const detail::StoredCase& stored) {
+  const Entries entries = detail::same_name(stored.suite, "collectives") ? collectives_entries() : training_entries();
+  const auto entry = std::ranges::find(entries, detail::lowercase(stored.suite), &Entry::suite);
+  if (entry != entries.end()) entry->read(stored);
+}
+
 Entries Catalogue::select(std::vector<std::string> suite_names, std::vector<std::string> subject_names, Device device) {
   for (std::string& name : suite_names) name = checked_name("suite", name, suites());
   for (std::string& name : subject_names) name = checked_subject(name);

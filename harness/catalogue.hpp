@@ -27,7 +27,8 @@ struct Entry {
   std::string subject;
   std::optional<Device> device;  ///< Empty if it runs on either.
   std::function<Result(const detail::RunInputs&)> run;
-  bool by_default = true;  ///< If not, it runs only when named.
+  bool by_default = true;                                 ///< If not, it runs only when named.
+  std::function<void(const detail::StoredCase&)> read{};  ///< Throws for a case that no subject could run.
 };
 
 using Entries = std::vector<Entry>;
@@ -44,6 +45,9 @@ bool runs_in_python(const std::string& subject);
 
 /// The name as the program spells it. Throws for an unknown one.
 std::string checked_subject(const std::string& subject);
+
+/// Throws for a case that is wrong in itself. A subject in Python takes seconds to start, so this comes first.
+void require_readable(const detail::StoredCase& stored);
 
 /// Finds entries by name. It starts each Python subject once.
 class Catalogue {

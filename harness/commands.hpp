@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "bridge/interpreter.hpp"
+#include "catalogue.hpp"
 
 namespace stridecheck::program {
 
@@ -38,6 +39,7 @@ inline std::pair<std::vector<detail::StoredCase>, PythonOptions> read_cases(cons
   PythonOptions python = arguments.python;
   for (const std::string& file : arguments.case_files) {
     cases.push_back(detail::read_case_file(file));
+    require_readable(cases.back());
     if (cases.back().content.contains(Json::json_pointer("/engine/own_optimizer"))) python.own_optimizers = true;
   }
   return {cases, python};

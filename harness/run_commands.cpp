@@ -32,7 +32,9 @@ detail::KnownList load_known(const std::vector<std::string>& files) {
     for (const auto& [name, text] : shipped_lists()) add(detail::parse_known_list(text, std::string(name)));
   }
   for (const std::string& file : files) {
-    if (file != "none") add(detail::read_known_list(file));
+    const detail::KnownList list = file == "none" ? detail::KnownList() : detail::read_known_list(file);
+    std::ranges::for_each(list, require_readable);
+    add(list);
   }
   return known;
 }

@@ -74,7 +74,7 @@ TEST_CASE("a failed write says why") {
 }
 
 TEST_CASE("a subject's output cannot drive the terminal or break the JSON") {
-  const Result result{.findings = {{.outcome = {.verdict = Verdict::error, .output = "\x1b[2J\xFF"}}}};
-  CHECK_THAT(cat(result), ContainsSubstring("?[2J") && !ContainsSubstring("\x1b"));
+  const Result result{.findings = {{.outcome = {.verdict = Verdict::error, .output = "\x1b[2J\xC2\x9B\xFF"}}}};
+  CHECK_THAT(cat(result), ContainsSubstring("?[2J??") && !ContainsSubstring("\x1b"));
   CHECK(Json::parse(readable_text(json_report({result})))["findings"].size() == 1);
 }

@@ -50,6 +50,12 @@ BAD = {
     "at most 8 dimensions": case_with(shape=[1] * 9),
     "spans more than": case_with(shape=[2**30], layouts=[{"rank": 0, "argument": "input", "strides": [2**36]}]),
     "and the limit is 1024": case_with(shape=[2**36], dtype="complex128", world=8),
+    "million elements, and the limit is 64": json.dumps(
+        {
+            **{"format": 1, "suite": "sharding", "subject": "deepspeed"},
+            "case": {"operation": "train", "layers": [{"parameters": [{"layout": {"shape": [2**22]}}]}] * 64},
+        }
+    ),
 }
 
 

@@ -64,6 +64,8 @@ struct EmbeddingPart : ComponentPart<EmbeddingCase> {
     return std::max({drawn.rows, drawn.final_rows(), std::int64_t{std::ssize(drawn.ids)}}) * drawn.width;
   }
 
+  static double footprint(const Case& drawn) { return static_cast<double>(elements(drawn) * drawn.world); }
+
   static std::vector<std::string> describe(const Case& drawn) {
     return {cat("a table of ", drawn.rows, " by ", drawn.width, " on ",
                 heading(drawn, {"world", "seed", "dtype", "rows", "width", "ids", "id_layout"})),

@@ -81,12 +81,12 @@ class Investigator {
     // Each of the other verdicts costs new ranks, or a deadline.
     if (!steadied || original.outcome.verdict != Verdict::mismatch) return false;
     const Trials<Case> sure = trials.insisting(times_to_be_steady);
-    Failure<Case> failure{*steadied, sure.run(*steadied)};
+    Failure<Case> failure{*steadied, sure.run(*steadied, Patience::patient, Ranks::fresh)};
     if (failure.outcome.verdict != Verdict::mismatch) return false;
     const Trials<Case> insistent = trials.insisting(times_while_shrinking);
     const Shrinker<P> shrinker(insistent, found_, contract_, 1);
     const bool shrunk = shrinker.shrink(failure, until);
-    if (sure.run(failure.drawn).verdict != Verdict::mismatch) return false;
+    if (sure.run(failure.drawn, Patience::patient, Ranks::fresh).verdict != Verdict::mismatch) return false;
     finding = make_finding<P>(failure, world_);
     finding.trigger = shrinker.trigger(failure);
     finding.shrunk = shrunk;

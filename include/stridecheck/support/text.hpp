@@ -81,8 +81,11 @@ inline std::string first_line(std::string_view text) { return std::string(text.s
 /// Replaces control characters, so that a subject's text cannot drive the terminal.
 inline std::string printable(std::string_view text) {
   std::string result(text);
-  for (char& c : result) {
-    if (c != '\n' && std::iscntrl(static_cast<unsigned char>(c)) != 0) c = c == '\t' ? ' ' : '?';
+  for (std::size_t i = 0; i < result.size(); ++i) {
+    const auto c = static_cast<unsigned char>(result[i]);
+    if (c != '\n' && std::iscntrl(c) != 0) result[i] = c == '\t' ? ' ' : '?';
+    // U+0080 to U+009F, of which U+009B starts a command as ESC [ does.
+    if (i > 0 && result[i - 1] == '\xC2' && (c & 0xE0) == 0x80) result[i - 1] = result[i] = '?';
   }
   return result;
 }

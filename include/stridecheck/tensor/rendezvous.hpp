@@ -37,7 +37,8 @@ inline std::vector<std::string> collect_cards(const Launch& launch, const std::s
     throw Error(cat("the ", launch.count, " processes of ", launch.launcher, " could not meet at ",
                     printable(launch.store_address), ':', launch.store_port, ", for want of ", awaited, ": ",
                     first_line(error.what()),
-                    "\nStart the same program in all, and check MASTER_ADDR and MASTER_PORT"));
+                    "\nStart the same program in all, and check MASTER_ADDR and MASTER_PORT; or set ",
+                    launcher_variable, "=none to run alone"));
   }
 }
 

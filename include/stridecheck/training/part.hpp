@@ -15,6 +15,10 @@
 namespace stridecheck::detail {
 
 /// The half of every suite that trains a model. The other half, for one component, has the same members.
+inline double storage_elements(const Layout& layout) {
+  return static_cast<double>(layout.offset + std::max(layout.size(), layout.required_span_size()));
+}
+
 struct TrainingPart {
   using Case = TrainingCase;
 
@@ -29,6 +33,16 @@ struct TrainingPart {
     std::int64_t largest = 0;
     for (const Place& place : places_of(plan)) largest = std::max(largest, place.spec.layout.size());
     return largest;
+  }
+
+  /// About how many elements the ranks report and compute. Attention and a head have the largest activations.
+  static double footprint(const Case& plan) {
+    double weights = 0;
+    for (const Place& place : places_of(plan)) weights += storage_elements(place.spec.layout);
+    const auto activations = static_cast<double>(std::ssize(plan.layers) * plan.tokens *
+                                                 std::max<std::int64_t>({plan.width, plan.tokens, plan.vocabulary}));
+    return weights * plan.world * static_cast<double>(plan.steps.size() + 1) +
+           activations * static_cast<double>(all_batches(plan).size());
   }
 
   /// Fills in what a case file may leave out, and refuses what cannot be run.
@@ -68,6 +82,12 @@ struct ComponentPart {
     std::int64_t largest = 0;
     for (const Layout* layout : layouts_of(drawn)) largest = std::max(largest, layout->size());
     return largest;
+  }
+
+  static double footprint(Case drawn) {
+    double sum = 0;
+    for (const Layout* layout : layouts_of(drawn)) sum += storage_elements(*layout);
+    return sum * drawn.world;
   }
 
   static Outcome compare(const Case& /*drawn*/, const std::vector<Expectation>& expected,

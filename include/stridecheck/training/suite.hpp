@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <stridecheck/run/subject.hpp>
 #include <stridecheck/search/timing.hpp>
@@ -133,6 +134,13 @@ struct Suite {
   }
 
   static void bind(Case& drawn, const Json& declared) {
+    constexpr double million = 1e6;
+    constexpr double most_millions = 64;
+    const double millions = drawn.with_part([](auto part, const auto& own) { return part.footprint(own); }) / million;
+    if (millions > most_millions) {
+      throw Error(cat("over all ranks and steps the case has ", std::ceil(millions),
+                      " million elements, and the limit is ", most_millions, "; make it smaller or shorter"));
+    }
     if (drawn.held.index() == 0 && declared.contains("engine"))
       detail::bind(std::get<0>(drawn.held), read_spec(declared));
   }
