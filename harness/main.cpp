@@ -5,6 +5,7 @@
 #include <iostream>
 #include <stridecheck/ranks/entry.hpp>
 #include <stridecheck/run/environment.hpp>
+#include <stridecheck/support/memory.hpp>
 #include <stridecheck/version.hpp>
 #include <string>
 
@@ -118,6 +119,7 @@ int dispatch(int argc, char** argv) {
     return app.exit(error) == 0 ? exit_passed : exit_unusable;
   }
   use_one_thread();
+  detail::keep_freed_memory();
   arguments.world_given = replay->count("--world") > 0;
   if (run->parsed()) return run_command(arguments);
   if (replay->parsed()) return replay_command(arguments);

@@ -122,7 +122,9 @@ void show_sizes(Options options) {
 int main(int argc, char** argv) {
   try {
     serve_ranks_if_asked();
+    // As the program does.
     at::set_num_threads(1);
+    stridecheck::detail::keep_freed_memory();
     const std::vector<std::string> words(argv + 1, argv + argc);
     const Options options{.device = words.at(1) == "cuda" ? Device::cuda : Device::cpu, .seed = 1, .quiet = true};
     if (words[0] == "rate") show_rate(options);

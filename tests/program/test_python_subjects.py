@@ -139,6 +139,11 @@ def test_a_fault_is_listed_once_however_many_suites_meet_it(stridecheck):
     assert report["runs"][1]["repeats"] > 0
 
 
+def test_a_known_fault_is_replayed_once_even_if_the_first_suite_draws_nothing(stridecheck):
+    _, report = stridecheck.report("run", *"--subject ddp --suite sharding --suite offload --cases 0".split())
+    assert [finding["suite"] for finding in report["findings"]] == ["sharding"] * 2
+
+
 def test_a_gradient_one_percent_off_is_found_in_a_users_model(stridecheck):
     stridecheck.environment["PLANTED"] = "one_percent"
     (stridecheck.folder / "net.py").write_text(

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <stridecheck/support/memory.hpp>
 
 #include <csignal>
 #include <cstdlib>
@@ -26,6 +27,7 @@ inline void serve_ranks_if_asked() {
     // A host's server holds no end of the socket, so its death would go unnoticed.
     if (kind == "hosted") ::prctl(PR_SET_PDEATHSIG, SIGTERM);
     forget_launcher();
+    keep_freed_memory();
     Agent(Descriptor(agent_socket)).serve();
   }
   take_ctest_gpus();

@@ -18,12 +18,12 @@ template <Property P>
 std::vector<const Result*> relatives(const Target& target, const RunInputs& inputs) {
   std::vector<const Result*> found;
   for (const Result& earlier : inputs.earlier) {
-    const auto is_shared = [](const auto& covered) {
-      return covered.first.starts_with("operations/") &&
-             Space<P>::is_shared(covered.first.substr(covered.first.find('/') + 1));
-    };
+    const auto is_shared = [](const std::string& operation) { return Space<P>::is_shared(operation); };
+    // The known lists may have taken all of its time, so a finding counts as well as a drawn case.
+    const bool has_shared = std::ranges::any_of(earlier.grid, is_shared, [](const auto& row) { return row.first; }) ||
+                            std::ranges::any_of(earlier.findings, is_shared, &Finding::operation);
     const bool is_same = earlier.target == Target{earlier.target.suite, target.subject, target.backend, target.device};
-    if (is_same && std::ranges::any_of(earlier.coverage, is_shared)) found.push_back(&earlier);
+    if (is_same && has_shared) found.push_back(&earlier);
   }
   return found;
 }

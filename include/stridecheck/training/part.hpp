@@ -14,11 +14,11 @@
 
 namespace stridecheck::detail {
 
-/// The half of every suite that trains a model. The other half, for one component, has the same members.
 inline double storage_elements(const Layout& layout) {
   return static_cast<double>(layout.offset + std::max(layout.size(), layout.required_span_size()));
 }
 
+/// The half of every suite that trains a model. The other half, for one component, has the same members.
 struct TrainingPart {
   using Case = TrainingCase;
 
