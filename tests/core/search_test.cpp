@@ -274,3 +274,19 @@ TEST_CASE("a condition holds if each of its terms does") {
   CHECK_FALSE(holds({"float16", "stage"}, features));
   CHECK_FALSE(holds({"!adam|float16"}, features));
 }
+
+TEST_CASE("a trigger is found even if its failure spoils the ranks for the repairs") {
+  bool spoiled = false;
+  const auto execute = [&](const Toy& toy, Patience /*patience*/, Ranks ranks) {
+    const bool follows_failure = std::exchange(spoiled, toy.has('a')) && ranks == Ranks::reused;
+    return Outcome{toy.size > 1 && (toy.has('a') || follows_failure) ? Verdict::mismatch : Verdict::match};
+  };
+  std::vector<Finding> none;
+  const Contract<Toy> contract;
+  const Trials<Toy> trials(execute, /*strict=*/false);
+  const FoundSet<Toys> found(none, contract);
+  Finding finding;
+  Investigator<Toys>(trials, found, contract, 1, /*leaks_state=*/true)
+      .shrink({{2, "a"}, {Verdict::mismatch}}, never, finding);
+  CHECK(finding.trigger == Trigger{"a"});
+}

@@ -125,6 +125,11 @@ class Investigator {
     const bool has_time = attempts == 1 || now() < until;
     if (seen.recurrences > 0 && has_time)
       finding.trigger = Shrinker<P>(trials, found_, contract_, attempts).trigger(failure);
+    // The failure may have left the ranks out of step, and then every repair failed too.
+    if (finding.trigger.empty() && attempts == 1) {
+      const Trials<Case> fresh = trials.in_fresh_ranks();
+      finding.trigger = Shrinker<P>(fresh, found_, contract_, attempts).trigger(failure);
+    }
     return seen;
   }
 
