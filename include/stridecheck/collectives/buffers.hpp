@@ -1,10 +1,10 @@
 #pragma once
 
-#include <stridecheck/collectives/calls.hpp>
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <stridecheck/collectives/calls.hpp>
 #include <stridecheck/collectives/case.hpp>
 #include <stridecheck/layout/layout.hpp>
 #include <stridecheck/support/text.hpp>

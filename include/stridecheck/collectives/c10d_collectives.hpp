@@ -1,8 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
-#include <cstdint>
 #include <stridecheck/collectives/reduce_op.hpp>
 #include <stridecheck/tensor/libtorch.hpp>
 #include <utility>

@@ -54,7 +54,8 @@ inline std::vector<std::size_t> wait_order(const Sequence& sequence, int rank) {
   std::vector<std::size_t> order(sequence.calls());
   std::iota(order.begin(), order.end(), 0);
   if (sequence.waits == Sequence::Waits::reversed) std::ranges::reverse(order);
-  if (sequence.waits == Sequence::Waits::staggered) std::ranges::rotate(order, order.begin() + rank % std::ssize(order));
+  if (sequence.waits == Sequence::Waits::staggered)
+    std::ranges::rotate(order, order.begin() + rank % std::ssize(order));
   return order;
 }
 

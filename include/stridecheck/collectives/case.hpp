@@ -1,11 +1,11 @@
 #pragma once
 
-#include <stridecheck/collectives/sequence.hpp>
 #include <compare>
 #include <cstdint>
 #include <map>
 #include <stridecheck/collectives/operation.hpp>
 #include <stridecheck/collectives/reduce_op.hpp>
+#include <stridecheck/collectives/sequence.hpp>
 #include <stridecheck/layout/dtype.hpp>
 #include <stridecheck/layout/layout.hpp>
 #include <stridecheck/search/timing.hpp>

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <stridecheck/layout/record.hpp>
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -11,6 +10,7 @@
 #include <stridecheck/collectives/edits.hpp>
 #include <stridecheck/collectives/inputs.hpp>
 #include <stridecheck/layout/layout_json.hpp>
+#include <stridecheck/layout/record.hpp>
 #include <stridecheck/support/device.hpp>
 #include <stridecheck/support/json.hpp>
 #include <string>
@@ -165,8 +165,9 @@ inline void to_json(Json& json, const CollectiveCase& call) {
 
 inline void from_json(const Json& json, CollectiveCase& call) {
   const detail::Field field(json, "case");
-  field.allow_only({"operation", "world", "dtype", "shape", "reduce_op", "factor", "root", "peer", "splits", "stacked",
-                    "in_place", "extra_piece", "full_range", "exponent", "seed", "layouts", "timing", "settings", "sequence", "outsiders"});
+  field.allow_only({"operation", "world",   "dtype",   "shape",    "reduce_op",   "factor",     "root",
+                    "peer",      "splits",  "stacked", "in_place", "extra_piece", "full_range", "exponent",
+                    "seed",      "layouts", "timing",  "settings", "sequence",    "outsiders"});
   call = {.operation = field.at("operation").choice<Operation>("operation", detail::operation_names)};
   if (const auto dtype = field.find("dtype")) call.dtype = detail::read_dtype(*dtype);
   detail::read_ranks(field, call);

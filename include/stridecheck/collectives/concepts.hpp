@@ -1,9 +1,9 @@
 #pragma once
 
-#include <concepts>
-#include <functional>
 #include <array>
+#include <concepts>
 #include <cstdint>
+#include <functional>
 #include <stridecheck/collectives/operation.hpp>
 #include <stridecheck/collectives/reduce_op.hpp>
 #include <stridecheck/tensor/libtorch.hpp>

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <stridecheck/layout/record.hpp>
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -8,6 +7,7 @@
 #include <stridecheck/collectives/case.hpp>
 #include <stridecheck/collectives/edits.hpp>
 #include <stridecheck/layout/dtype_traits.hpp>
+#include <stridecheck/layout/record.hpp>
 #include <stridecheck/layout/traits.hpp>
 #include <stridecheck/search/case_space.hpp>
 #include <string>

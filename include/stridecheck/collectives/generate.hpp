@@ -1,7 +1,5 @@
 #pragma once
 
-#include <stridecheck/collectives/generate_forms.hpp>
-#include <stridecheck/search/case_space.hpp>
 #include <algorithm>
 #include <bit>
 #include <cstddef>
@@ -9,10 +7,12 @@
 #include <stridecheck/collectives/buffers.hpp>
 #include <stridecheck/collectives/case.hpp>
 #include <stridecheck/collectives/edits.hpp>
+#include <stridecheck/collectives/generate_forms.hpp>
 #include <stridecheck/collectives/inputs.hpp>
 #include <stridecheck/collectives/large.hpp>
 #include <stridecheck/layout/dice.hpp>
 #include <stridecheck/layout/draw.hpp>
+#include <stridecheck/search/case_space.hpp>
 #include <vector>
 
 namespace stridecheck::detail {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <algorithm>
-#include <iterator>
 #include <cstddef>
 #include <functional>
+#include <iterator>
 #include <map>
 #include <stridecheck/collectives/call.hpp>
 #include <stridecheck/collectives/large.hpp>

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <functional>
-#include <stridecheck/collectives/spec.hpp>
 #include <stridecheck/collectives/c10d_collectives.hpp>
 #include <stridecheck/collectives/contracts.hpp>
+#include <stridecheck/collectives/spec.hpp>
 #include <stridecheck/safe.hpp>
 #include <string_view>
 

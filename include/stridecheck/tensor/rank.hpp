@@ -2,16 +2,16 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <numeric>
-#include <vector>
-#include <stridecheck/support/text.hpp>
 #include <map>
 #include <memory>
+#include <numeric>
+#include <stridecheck/support/text.hpp>
 #include <stridecheck/tensor/libtorch.hpp>
 #include <stridecheck/tensor/process_group.hpp>
 #include <string>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <utility>
+#include <vector>
 
 namespace stridecheck {
 
