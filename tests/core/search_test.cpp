@@ -48,7 +48,9 @@ struct Toys {
   }
 
   /// No draw has an e.
-  static std::optional<Toy> steadied(const Toy& toy) { return Toy{toy.size, toy.letters + (toy.has('e') ? "" : "e")}; }
+  static std::optional<Toy> steadied(const Toy& toy, Device /*device*/) {
+    return Toy{toy.size, toy.letters + (toy.has('e') ? "" : "e")};
+  }
 
   static std::int64_t elements(const Toy& toy) { return toy.size; }
 };
@@ -227,6 +229,7 @@ TEST_CASE("a hang that strikes once is a flaky finding") {
   const Result result = search(failing_if([&](const Toy& /*toy*/) { return ++runs == 5; }, Verdict::hang));
   REQUIRE(result.findings.size() == 1);
   CHECK(result.findings[0].flaky());
+  CHECK(result.findings[0].trigger.empty());
 }
 
 TEST_CASE("known faults of other verdicts do not hide a crash") {
@@ -286,7 +289,7 @@ TEST_CASE("a trigger is found even if its failure spoils the ranks for the repai
   const Trials<Toy> trials(execute, /*strict=*/false);
   const FoundSet<Toys> found(none, contract);
   Finding finding;
-  Investigator<Toys>(trials, found, contract, 1, /*leaks_state=*/true)
+  Investigator<Toys>(trials, found, contract, 1, Device::cpu, /*leaks_state=*/true)
       .shrink({{2, "a"}, {Verdict::mismatch}}, never, finding);
   CHECK(finding.trigger == Trigger{"a"});
 }

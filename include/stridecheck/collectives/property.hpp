@@ -73,13 +73,16 @@ struct Collectives {
 
   static std::vector<Case> shrink(const Case& call) { return detail::CollectiveShrinks::of(call); }
   static std::optional<Case> enlarged(const Case& call) { return detail::with_many_values(call); }
-  static std::optional<Case> steadied(const Case& call) { return detail::with_late_streams(call); }
   static std::vector<Feature<Case>> features(const Case& call) { return detail::CollectiveFeatures::of(call); }
   static std::string_view operation(const Case& call) { return stridecheck::name(call.operation); }
   static int world(const Case& call) { return detail::process_count(call); }
   static std::vector<int> members(const Case& call) { return detail::members_of(call); }
   static std::vector<std::string> describe(const Case& call) { return detail::describe_collective(call); }
   static std::vector<std::string> labels(const Case& call) { return detail::collective_labels(call); }
+
+  static std::optional<Case> steadied(const Case& call, Device device) {
+    return device == Device::cuda ? std::optional(detail::with_late_streams(call)) : std::nullopt;
+  }
 
   static std::int64_t elements(const Case& call) {
     std::int64_t largest = 0;

@@ -129,9 +129,9 @@ struct Space {
     }
   }
 
-  static std::optional<Case> steadied(const Case& drawn) {
-    if constexpr (requires { P::steadied(drawn); }) {
-      return P::steadied(drawn);
+  static std::optional<Case> steadied(const Case& drawn, [[maybe_unused]] Device device) {
+    if constexpr (requires { P::steadied(drawn, device); }) {
+      return P::steadied(drawn, device);
     } else {
       return std::nullopt;
     }

@@ -30,8 +30,13 @@ class Investigator {
   using Case = typename P::Case;
 
   Investigator(const Trials<Case>& trials, const FoundSet<P>& found, const Contract<Case>& contract, int world,
-               bool leaks_state)
-      : trials_(trials), found_(found), contract_(contract), world_(world), leaks_state_(leaks_state) {}
+               Device device, bool leaks_state)
+      : trials_(trials),
+        found_(found),
+        contract_(contract),
+        world_(world),
+        device_(device),
+        leaks_state_(leaks_state) {}
 
   /// The finding that accounts for the failure. If there is none, `failure` becomes the case to shrink: the
   /// repaired one, when that fails too.
@@ -77,7 +82,7 @@ class Investigator {
                        Finding& finding) const {
     constexpr int times_to_be_steady = 20;
     constexpr int times_while_shrinking = 8;
-    const auto steadied = Space<P>::steadied(original.drawn);
+    const auto steadied = Space<P>::steadied(original.drawn, device_);
     // Each of the other verdicts costs new ranks, or a deadline.
     if (!steadied || original.outcome.verdict != Verdict::mismatch) return false;
     const Trials<Case> sure = trials.insisting(times_to_be_steady);
@@ -126,7 +131,7 @@ class Investigator {
     if (seen.recurrences > 0 && has_time)
       finding.trigger = Shrinker<P>(trials, found_, contract_, attempts).trigger(failure);
     // The failure may have left the ranks out of step, and then every repair failed too.
-    if (finding.trigger.empty() && attempts == 1) {
+    if (finding.trigger.empty() && attempts == 1 && seen.recurrences > 0) {
       const Trials<Case> fresh = trials.in_fresh_ranks();
       finding.trigger = Shrinker<P>(fresh, found_, contract_, attempts).trigger(failure);
     }
@@ -137,6 +142,7 @@ class Investigator {
   const FoundSet<P>& found_;
   const Contract<Case>& contract_;
   int world_;
+  Device device_;
   bool leaks_state_;
 };
 

@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 #include <stridecheck/search/case_file.hpp>
+#include <stridecheck/search/counts.hpp>
 #include <stridecheck/search/drawer.hpp>
 #include <stridecheck/search/found_set.hpp>
 #include <stridecheck/search/investigator.hpp>
@@ -47,7 +48,7 @@ class Search {
         contract_(std::move(contract)),
         result_(result),
         found_(result.findings, contract_),
-        investigator_(trials_, found_, contract_, result.world, quirks.leaks_state),
+        investigator_(trials_, found_, contract_, result.world, result.target.device, quirks.leaks_state),
         on_progress_(std::move(on_progress)),
         quirks_(std::move(quirks)) {}
 
@@ -217,23 +218,7 @@ class Search {
   }
 
   void tally(const Failure<Case>& run) {
-    const Outcome& outcome = run.outcome;
-    const std::int64_t compared_before = result_.compared();
-    ++result_.verdicts[outcome.verdict];
-    if (outcome.verdict == Verdict::match && outcome.exact) ++result_.exact_matches;
-    if (outcome.updates) ++result_.updating_matches;
-    if (outcome.updates && outcome.exact) ++result_.exact_updating_matches;
-    if (outcome.verdict == Verdict::refused) ++result_.refusals[outcome.summary];
-    if (!outcome.ran) ++result_.not_run[outcome.summary];
-    if (outcome.verdict == Verdict::invalid) ++result_.rejections[outcome.summary];
-    const bool compared = result_.compared() > compared_before;
-    const std::string operation = Space<P>::operation(run.drawn);
-    if (compared) ++result_.coverage["operations/" + operation];
-    auto& cells = result_.grid[operation];
-    for (const std::string& label : Space<P>::labels(run.drawn)) {
-      ++cells[label][outcome.verdict];
-      if (compared) ++result_.coverage[label];
-    }
+    count_case(result_, run.outcome, Space<P>::operation(run.drawn), Space<P>::labels(run.drawn));
   }
 
   void investigate(Failure<Case>& failure, std::uint32_t salt, double until) {

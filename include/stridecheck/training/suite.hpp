@@ -153,9 +153,9 @@ struct Suite {
     });
   }
 
-  static std::optional<Case> steadied([[maybe_unused]] const Case& drawn) {
+  static std::optional<Case> steadied([[maybe_unused]] const Case& drawn, [[maybe_unused]] Device device) {
     if constexpr (requires(Own own) { own.timing; }) {
-      if (drawn.held.index() == 1) return Case{with_late_streams(std::get<1>(drawn.held))};
+      if (drawn.held.index() == 1 && device == Device::cuda) return Case{with_late_streams(std::get<1>(drawn.held))};
     }
     return std::nullopt;
   }
