@@ -33,7 +33,7 @@ if(NOT TARGET stridecheck_libraries)
 endif()
 include(${CMAKE_CURRENT_LIST_DIR}/StridecheckLibTorch.cmake)
 
-# Defines stridecheck::kernels, and ::catch2, ::torch and ::cuda, each only if its dependencies are here.
+# Defines stridecheck::kernels, and ::catch2, ::catch2_main, ::torch and ::cuda, each only if its dependencies are here.
 function(stridecheck_define_optional_targets include_dir kernels_dir)
   if(NOT TARGET stridecheck::kernels)
     add_library(stridecheck::kernels INTERFACE IMPORTED GLOBAL)
@@ -45,6 +45,9 @@ function(stridecheck_define_optional_targets include_dir kernels_dir)
   if(TARGET Catch2::Catch2 AND NOT TARGET stridecheck::catch2)
     add_library(stridecheck::catch2 INTERFACE IMPORTED GLOBAL)
     target_link_libraries(stridecheck::catch2 INTERFACE stridecheck::core Catch2::Catch2)
+    # Under add_subdirectory a consumer cannot see the Catch2 targets that were found here.
+    add_library(stridecheck::catch2_main INTERFACE IMPORTED GLOBAL)
+    target_link_libraries(stridecheck::catch2_main INTERFACE stridecheck::catch2 Catch2::Catch2WithMain)
   endif()
   if(NOT TARGET stridecheck::torch)
     stridecheck_define_torch_targets(${include_dir})

@@ -174,6 +174,20 @@ def test_a_lost_host_ends_the_run_with_the_report_so_far_and_no_finding(cluster,
     cluster.assert_empty()
 
 
+@pytest.mark.parametrize("launcher", ["torchrun", "mpirun"])
+def test_a_host_that_dies_under_a_launcher_leaves_the_report_so_far(cluster, launcher):
+    getattr(cluster, launcher)(PROGRAM, ENDLESS.split())
+    wait_until(lambda: "collectives on safe:" in cluster.log("first"))
+    for pid in [pid for pid, host in cluster.processes().items() if host == "second"]:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    cluster.assert_empty()
+    report = cluster.report()
+    assert report["interrupted"] or "lost the host second" in report["runs"][0]["problem"]
+    assert report["cases"] > 0
+    assert report["findings"] == []
+
+
 def test_the_other_hosts_end_when_the_first_process_is_killed(cluster):
     driver, server = cluster.as_srun(ENDLESS)
     cluster.wait_for_cases(server)
