@@ -22,7 +22,7 @@ from .one_device import on_one_device
 from .own_model import OwnModel, Rounding, describe_model
 from .plan import CollectivePlan, EmbeddingPlan, Plan, backend_for
 from .sequences import abilities_of, run_collectives
-from .shared_folder import sharing_checkpoints
+from .shared_folder import is_first_on_host, sharing_checkpoints
 from .subject import Subject, Unusable
 from .training import on_ranks
 
@@ -93,7 +93,7 @@ class Requests:
         folder = self.folder / str(self.cases)
         if plan.resume_after is not None:
             folder.mkdir(parents=True, exist_ok=True)
-        if self.hosts.index(self.hosts[self.rank]) == self.rank:
+        if is_first_on_host(self.hosts):
             shutil.rmtree(self.folder / str(self.cases - 1), ignore_errors=True)
         engine = module.Engine
         if plan.resume_after is not None and len(set(self.hosts)) > 1:

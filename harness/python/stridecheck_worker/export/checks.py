@@ -99,10 +99,15 @@ def reduced(plan: CollectivePlan, pieces: list[torch.Tensor]) -> Any:
     return total * plan.factor if plan.reduce_op == "premul_sum" else total
 
 
-def check_collective(plan: CollectivePlan, script: Script, rank: int) -> bool:
+def module_under_test(script: Script) -> Any:
     if script.subject == "python:deepspeed.comm":
         deepspeed.init_distributed()
-    comm = deepspeed.comm if script.subject == "python:deepspeed.comm" else dist
+        return deepspeed.comm
+    return dist
+
+
+def check_collective(plan: CollectivePlan, script: Script, rank: int) -> bool:
+    comm = module_under_test(script)
     if plan.members:
         rank = dist.get_rank(keywords_of(plan)["group"])
     if plan.members and rank < 0:
@@ -118,9 +123,7 @@ def check_collective(plan: CollectivePlan, script: Script, rank: int) -> bool:
 
 
 def check_sequence(plans: list[CollectivePlan], script: Script) -> bool:
-    if script.subject == "python:deepspeed.comm":
-        deepspeed.init_distributed()
-    comm = deepspeed.comm if script.subject == "python:deepspeed.comm" else dist
+    comm = module_under_test(script)
     rank = dist.get_rank(keywords_of(plans[0]).get("group"))
     if rank < 0:
         return True
@@ -152,10 +155,7 @@ def is_right(plan: CollectivePlan, script: Script, rank: int, got: list[torch.Te
     targets = own_inputs if plan.operation in ("broadcast", "all_reduce", "reduce", "send") else own_outputs
     for target, result in zip(targets, results, strict=False):
         target.copy_(result.reshape(target.shape))
-    names = [
-        f"storage of {plan.label}{view.argument}" if plan.label else f"storage of {view.argument}"
-        for view in plan.views[rank]
-    ]
+    names = ["storage of " + plan.label + view.argument for view in plan.views[rank]]
     return not any([differs(script, *compared) for compared in zip(names, got, expected, strict=True)])
 
 
