@@ -34,7 +34,7 @@ endif()
 
 if(TARGET stridecheck)
   install(TARGETS stridecheck)
-  install(DIRECTORY harness/python/stridecheck_worker DESTINATION ${CMAKE_INSTALL_DATADIR}/stridecheck
+  install(DIRECTORY harness/python/stridecheck DESTINATION ${CMAKE_INSTALL_DATADIR}/stridecheck
     PATTERN __pycache__ EXCLUDE)
   file(RELATIVE_PATH from_program /${CMAKE_INSTALL_BINDIR} /${bundle_dir})
   set_target_properties(stridecheck PROPERTIES INSTALL_RPATH

@@ -35,12 +35,9 @@ set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp PROPER
 # The program finds the Python worker from its own place, which is the same in the build tree as when installed.
 set(STRIDECHECK_PYTHON python3 CACHE STRING "The Python for Python subjects, where python3 lacks what they need")
 set(worker_home ${CMAKE_INSTALL_DATADIR}/stridecheck)
-file(RELATIVE_PATH worker_folder /${CMAKE_INSTALL_BINDIR} /${worker_home}/stridecheck_worker)
+file(RELATIVE_PATH worker_folder /${CMAKE_INSTALL_BINDIR} /${worker_home}/stridecheck/worker)
 file(RELATIVE_PATH bundled_python /${CMAKE_INSTALL_BINDIR} /lib/stridecheck/torch/bin/python)
 set_source_files_properties(bridge/interpreter.cpp PROPERTIES
   COMPILE_DEFINITIONS "WORKER_FOLDER=\"${worker_folder}\";BUNDLED_PYTHON=\"${bundled_python}\";BUILD_PYTHON=\"${STRIDECHECK_PYTHON}\"")
-cmake_path(APPEND CMAKE_RUNTIME_OUTPUT_DIRECTORY ${worker_folder} OUTPUT_VARIABLE worker_link)
-cmake_path(NORMAL_PATH worker_link)
-cmake_path(GET worker_link PARENT_PATH worker_parent)
-file(MAKE_DIRECTORY ${worker_parent})
-file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/stridecheck_worker ${worker_link} SYMBOLIC)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${worker_home})
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/stridecheck ${PROJECT_BINARY_DIR}/${worker_home}/stridecheck SYMBOLIC)

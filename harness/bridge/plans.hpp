@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-// Cases with every value filled in, as harness/python/stridecheck_worker/plan.py reads them. So Python draws nothing.
+// Cases with every value filled in, as harness/python/stridecheck/worker/plan.py reads them. So Python draws nothing.
 namespace stridecheck::program {
 
 /// Whole numbers are written as such, and what JSON lacks as text.

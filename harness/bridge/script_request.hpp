@@ -10,7 +10,7 @@
 
 #include "plans.hpp"
 
-// What harness/python/stridecheck_worker/export/ needs to write a script: the plan, and the bounds.
+// What harness/python/stridecheck/worker/export/ needs to write a script: the plan, and the bounds.
 namespace stridecheck::program {
 
 /// Rounded up to two digits. A complex element gets the sum of its parts' bounds.

@@ -8,9 +8,9 @@ import pytest
 os.environ.setdefault("DS_ACCELERATOR", "cpu")
 pytest.importorskip("deepspeed")
 
-from stridecheck_worker.engines.zero import Engine
-from stridecheck_worker.engines.zero_file import pin_config
-from stridecheck_worker.subject import Unusable
+from stridecheck.worker.engines.zero import Engine
+from stridecheck.worker.engines.zero_file import pin_config
+from stridecheck.worker.subject import Unusable
 
 CLEAN = {
     "bf16": {"enabled": True},

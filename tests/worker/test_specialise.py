@@ -1,6 +1,6 @@
 import types
 
-from stridecheck_worker.export.specialise import Folder, specialise
+from stridecheck.worker.export.specialise import Folder, specialise
 
 SOURCE = """
 import json

@@ -1,8 +1,8 @@
 """The worker's plain PyTorch run, posing as an engine that can do everything."""
 
 import torch.distributed as dist
-from stridecheck_worker.model import make_model
-from stridecheck_worker.one_device import on_one_device
+from stridecheck.worker.model import make_model
+from stridecheck.worker.one_device import on_one_device
 
 FLAGS = "momentum_and_decay mixed_dtypes without_master_weights clips scales_loss sparse_gradients scale_grows_late"
 

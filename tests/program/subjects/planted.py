@@ -7,8 +7,8 @@ import sys
 import time
 
 import torch.distributed as dist
-from stridecheck_worker.engines import ddp
-from stridecheck_worker.model import Model
+from stridecheck.worker.engines import ddp
+from stridecheck.worker.model import Model
 
 FAULTS = "illegal_access scaled_twice hang chatter third_engine one_percent our_own".split()
 engines = itertools.count(1)

@@ -5,16 +5,16 @@ import sys
 from pathlib import Path
 
 # Run as a folder, so that it needs no PYTHONPATH. Its modules must not shadow the subject's.
-sys.path[0] = str(Path(__file__).resolve().parent.parent)
+sys.path[0] = str(Path(__file__).resolve().parents[2])
 
 
 def main() -> None:
     if sys.argv[1] == "export":
-        from stridecheck_worker.export.script import script_for
+        from stridecheck.worker.export.script import script_for
 
         sys.stdout.write(script_for(json.load(sys.stdin)))
     else:
-        from stridecheck_worker.parent import serve
+        from stridecheck.worker.parent import serve
 
         serve(json.loads(sys.argv[2]))
 
