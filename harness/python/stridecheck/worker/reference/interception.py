@@ -1,0 +1,75 @@
+"""Changes how PyTorch computes while a generated model runs, so that no layer kind needs code in the reference.
+
+The functions are replaced for the whole process, which is safe because it runs nothing else. A TorchFunctionMode
+would not do, because it is suspended inside multi_head_attention_forward, where the softmax is.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+
+
+@contextmanager
+def replaced(owner: object, name: str, replacement: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def float64_kept() -> AbstractContextManager[None]:
+    """A model calls `float()` to widen 16-bit logits, and that must not narrow float64 ones."""
+    to_float32 = torch.Tensor.float
+
+    def at_least_float32(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
+        return tensor if tensor.dtype == torch.float64 else to_float32(tensor, **options)
+
+    return replaced(torch.Tensor, "float", at_least_float32)
+
+
+def attention_by_formula() -> AbstractContextManager[None]:
+    """Attention becomes two products and a softmax, because a fused kernel hides its softmax and rounds its own way."""
+    return replaced(torch.nn.functional, "scaled_dot_product_attention", attend)
+
+
+def attend(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> torch.Tensor:
+    if dropout_p != 0:
+        raise ValueError("a generated layer must not use dropout, because its masks would differ between devices")
+    products = query @ key.transpose(-2, -1)
+    scores = products / math.sqrt(query.shape[-1]) if scale is None else products * scale
+    if is_causal:
+        attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
+    if attn_mask is not None:
+        scores = scores.masked_fill(~attn_mask, -math.inf) if attn_mask.dtype == torch.bool else scores + attn_mask
+    return scores.softmax(-1) @ value
+
+
+@contextmanager
+def softmax_with_rounded_terms(rounded: Callable[[torch.Tensor], torch.Tensor]) -> Iterator[None]:
+    """The numerator and the denominator are rounded apart, because their gradients nearly cancel.
+
+    torch.nn.functional.softmax calls the tensor's method, so it is covered too.
+    """
+
+    def softmax(scores: torch.Tensor, dim: int, dtype: torch.dtype | None = None) -> torch.Tensor:
+        # The dtype is ignored, because a run that rounds these terms stays in float64.
+        powers = (scores - scores.detach().amax(dim, keepdim=True)).exp()
+        # The denominator comes first, because that is the order in which GCC evaluates the C++ reference.
+        denominator = rounded(powers.sum(dim, keepdim=True))
+        return rounded(powers) / denominator
+
+    with replaced(torch.Tensor, "softmax", softmax), replaced(torch, "softmax", softmax):
+        yield

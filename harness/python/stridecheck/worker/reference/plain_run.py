@@ -1,0 +1,115 @@
+"""The run in the case's own precision, whose values a subject's are compared with."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..plan import Plan
+from .interception import attention_by_formula, float64_kept
+from .precision import largest_magnitude
+from .run import Run
+from .sums import ByWeight, StepSums
+from .weight import Weight
+
+# A generated model's weights start within 1. Far beyond that a softmax is a step function, and no sample of roundings
+# bounds the next step.
+DIVERGENCE_LIMIT = 4
+
+# A sum that comes this close to its dtype's largest value may overflow in some order.
+NEAR_OVERFLOW = 0.9
+
+
+class PlainRun(Run):
+    """It ends early where right runs may differ by more than rounding, so that the driver compares no further."""
+
+    def __init__(self, request: dict[str, Any], build_own_model: Callable[[], Any] | None) -> None:
+        super().__init__(request, Plan.read(request["plan"]), build_own_model)
+        self.step_count = len(self.plan.steps)
+        self.reports_local_gradients = self.is_generated
+
+    @contextmanager
+    def generated_arithmetic(self) -> Iterator[None]:
+        with attention_by_formula(), float64_kept():
+            yield
+
+    def take_step(self, step: int) -> bool:
+        sums = self.sum_gradients(step)
+        skipped = self.must_skip(step, sums)
+        if skipped is None:
+            return False
+        tensors = self.finish_step(sums, skipped)
+        weights = self.visible_weights()
+        if not all(map(is_finite, weights.values())):
+            return False
+        self.report(tensors | self.by_place("weight", weights), skipped)
+        return not self.has_diverged()
+
+    def before_batch(self, is_first_of_step: bool) -> None:
+        if is_first_of_step:
+            for weight in self.weights:
+                weight.load(weight.master)
+
+    def update_weight(self, weight: Weight, gradient: torch.Tensor, rate: float) -> None:
+        weight.master = weight.optimizer.updated(weight.master, gradient.to(weight.master_dtype), rate)
+
+    def visible_weights(self) -> ByWeight:
+        return {weight: weight.master.to(weight.dtype) for weight in self.weights}
+
+    def must_skip(self, step: int, sums: StepSums) -> bool | None:
+        """Returns None if the answer depends on the order of a sum, or on how the backward pass rounds."""
+        largest = {weight: largest_magnitude(magnitudes) for weight, magnitudes in sums.magnitudes.items()}
+        overflows = not all(map(math.isfinite, largest.values()))
+        if overflows and self.plan.scaling is None:
+            return None
+        computes_in_float16 = any(weight.dtype == torch.float16 for weight in self.weights)
+        if computes_in_float16 and self.gradients_depend_on_weights:
+            # The answer is safe from rounding only if it survives a factor of two towards the other answer.
+            other_scale = self.scale.value * (0.5 if overflows else 2)
+            if self.overflows_at(step, other_scale) != overflows:
+                return None
+        if overflows:
+            return True
+        for weight, magnitude in largest.items():
+            if any(magnitude > torch.finfo(dtype).max * NEAR_OVERFLOW for dtype in weight.gradient_dtypes):
+                return None
+        return False
+
+    def overflows_at(self, step: int, scale: float) -> bool:
+        """Tries the step's batches at another scale, and leaves the model as it was."""
+        with buffers_restored(self.model):
+            for batches in self.plan.steps[step]:
+                for batch in batches:
+                    self.run_batch(batch, scale)
+                    gradients = [weight.take_gradient() for weight in self.weights]
+                    if not all(is_finite(gradient) for gradient in gradients if gradient is not None):
+                        return True
+        return False
+
+    def has_diverged(self) -> bool:
+        if not (self.is_generated and self.gradients_depend_on_weights):
+            return False
+        return any(largest_magnitude(weight.master) > DIVERGENCE_LIMIT for weight in self.weights)
+
+
+def is_finite(tensor: torch.Tensor) -> bool:
+    return not tensor.is_floating_point() or math.isfinite(largest_magnitude(tensor))
+
+
+@contextmanager
+def buffers_restored(model: nn.Module) -> Iterator[None]:
+    """A forward pass may change a buffer in place, as BatchNorm does, or put another tensor in its place."""
+    saved = [
+        (module, name, buffer, buffer.clone())
+        for module in model.modules()
+        for name, buffer in module.named_buffers(recurse=False)
+    ]
+    try:
+        yield
+    finally:
+        for module, name, buffer, value in saved:
+            buffer.data = value
+            setattr(module, name, buffer)

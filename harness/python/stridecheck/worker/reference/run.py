@@ -1,0 +1,163 @@
+"""Training on every data index's batches in turn, on one device.
+
+This loop is the counterpart of the C++ reference, and serves generated models and a user's own alike. It keeps to
+these rules:
+
+- A master is replaced and never changed in place, so a snapshot can hold it without a copy.
+- Gradients are summed in float64, so their order does not matter to a case that is compared exactly.
+- Snapshot 0 is the start. A snapshot is reported whole or not at all.
+"""
+
+import abc
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+import torch
+
+from ..model import make_model
+from ..observation import Observation
+from ..own_model import OwnModel
+from ..plan import Plan
+from .interception import replaced
+from .loss_scale import LossScale
+from .sums import ByWeight, StepSums
+from .weight import Weight, weights_by_place
+
+CLIP_EPSILON = 1e-6  # As in torch.nn.utils.clip_grad_norm_.
+
+
+class Run(abc.ABC):
+    """What the plain run and the perturbed runs share."""
+
+    step_count: int
+    reports_local_gradients = False
+
+    def __init__(self, request: dict[str, Any], plan: Plan, build_own_model: Callable[[], Any] | None) -> None:
+        self.plan = plan
+        self.is_generated = bool(plan.layers)
+        self.gradients_depend_on_weights: bool = request["gradients_depend_on_weights"]
+        self.rate_factors: list[float] = request["rate_factors"]
+        if self.is_generated:
+            self.model: Any = make_model(plan, 0)
+            self.make_parameters_contiguous()
+        elif build_own_model is not None:
+            self.model = OwnModel(plan, build_own_model, 0)
+        else:
+            raise ValueError("the plan has no layers, and there is no --model to take their place")
+        self.places = weights_by_place(plan, self.model.places())
+        self.weights = list(dict.fromkeys(self.places))
+        self.scale = LossScale(plan)
+        self.optimizer_steps = 0
+        self.observation = Observation(notes={"steps": []})
+
+    @abc.abstractmethod
+    def generated_arithmetic(self) -> AbstractContextManager[object]:
+        """Makes a generated model compute as this run needs."""
+
+    @abc.abstractmethod
+    def take_step(self, step: int) -> bool:
+        """Trains one step and reports it, if it can. Returns whether the run goes on."""
+
+    @abc.abstractmethod
+    def before_batch(self, is_first_of_step: bool) -> None:
+        """Gives the module the weights to compute with."""
+
+    @abc.abstractmethod
+    def update_weight(self, weight: Weight, gradient: torch.Tensor, rate: float) -> None:
+        """Replaces the master, given a clipped gradient in float64."""
+
+    @abc.abstractmethod
+    def visible_weights(self) -> ByWeight:
+        """The weights as a snapshot holds them."""
+
+    def make_parameters_contiguous(self) -> None:
+        """A case's strides are a test for the subject, and must not choose the reference's kernels."""
+        for parameter in self.model.parameters():
+            parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
+
+    def train(self) -> Observation:
+        with ExitStack() as settings:
+            if self.plan.device == "cuda":
+                # cuDNN is off, as in the ranks, because its convolutions are not exact on integers.
+                settings.enter_context(replaced(torch.backends.cudnn, "enabled", False))
+            if self.is_generated:
+                # This turns TF32 off. A user's model keeps the user's choice, because the ranks do too.
+                torch.set_float32_matmul_precision("highest")
+                settings.enter_context(self.generated_arithmetic())
+            self.report(self.by_place("weight", self.visible_weights()), skipped=False)
+            for step in range(self.step_count):
+                if not self.take_step(step):
+                    break
+        return self.observation
+
+    def run_batch(self, batch: Any, scale: float) -> torch.Tensor:
+        """Returns the loss, and leaves the scaled gradients in the parameters."""
+        loss: torch.Tensor = self.model(batch)
+        (loss * (scale / self.plan.accumulation)).backward()
+        return loss.detach().to(torch.float64).reshape(())
+
+    def sum_gradients(self, step: int) -> StepSums:
+        sums = StepSums(len(self.plan.steps[step]), self.reports_local_gradients)
+        for data_index, batches in enumerate(self.plan.steps[step]):
+            for micro_batch, batch in enumerate(batches):
+                self.before_batch(is_first_of_step=data_index == 0 and micro_batch == 0)
+                sums.losses[data_index].append(self.run_batch(batch, self.scale.value))
+                for weight in self.weights:
+                    if (gradient := weight.take_gradient()) is not None:
+                        sums.add_gradient(data_index, weight, gradient)
+        return sums
+
+    def finish_step(self, sums: StepSums, skipped: bool) -> dict[str, torch.Tensor]:
+        """Updates the weights and the scale. Returns the snapshot's tensors, apart from its weights."""
+        tensors = {f"losses/{index}": torch.stack(losses) for index, losses in enumerate(sums.losses)}
+        if not skipped:
+            gradients = self.take_averaged_gradients(sums)
+            norm = self.norm_of(gradients)
+            self.update_weights(gradients, norm)
+            tensors["norm"] = norm
+            tensors.update(self.by_place("gradient", gradients))
+            for data_index, scaled in enumerate(sums.local_gradients):
+                local = {weight: gradient / self.scale.value for weight, gradient in scaled.items()}
+                tensors.update(self.by_place(f"local/{data_index}", local))
+        self.scale.advance(overflowed=skipped)
+        return tensors
+
+    def take_averaged_gradients(self, sums: StepSums) -> ByWeight:
+        """The sums are given up as they are used, because a user's model may be large."""
+        sums.magnitudes.clear()
+        divisor = self.scale.value * len(sums.losses)
+        gradients = {}
+        for weight in self.weights:
+            if weight in sums.gradients:
+                gradients[weight] = sums.gradients.pop(weight) / divisor
+            elif self.plan.unused_gradient_is_zero and weight.parameter.requires_grad:
+                gradients[weight] = torch.zeros_like(weight.master, dtype=torch.float64)
+        return gradients
+
+    def norm_of(self, gradients: ByWeight) -> torch.Tensor:
+        squares = torch.zeros((), dtype=torch.float64, device=self.plan.device)
+        for gradient in gradients.values():
+            squares = squares + gradient.square().sum()
+        return squares.sqrt()
+
+    def update_weights(self, gradients: ByWeight, norm: torch.Tensor) -> None:
+        clipping = None
+        if self.plan.clip > 0:
+            clipping = (torch.full_like(norm, self.plan.clip) / (norm + CLIP_EPSILON)).clamp_max(1)
+        rate_factor = self.rate_factors[self.optimizer_steps]
+        for weight, gradient in gradients.items():
+            clipped = gradient if clipping is None else gradient * clipping
+            self.update_weight(weight, clipped, weight.learning_rate * rate_factor)
+        self.optimizer_steps += 1
+
+    def by_place(self, quantity: str, values: ByWeight) -> dict[str, torch.Tensor]:
+        """The values move to the CPU, so that snapshots do not pile up on a GPU."""
+        on_cpu = {weight: value.cpu() for weight, value in values.items()}
+        return {f"{quantity}/{index}": on_cpu[weight] for index, weight in enumerate(self.places) if weight in on_cpu}
+
+    def report(self, tensors: dict[str, torch.Tensor], skipped: bool) -> None:
+        steps = self.observation.notes["steps"]
+        snapshot = len(steps)
+        self.observation.tensors.update({f"{snapshot}/{name}": tensor for name, tensor in tensors.items()})
+        steps.append({"skipped": skipped, "loss_scale": self.scale.value, "optimizer_steps": self.optimizer_steps})

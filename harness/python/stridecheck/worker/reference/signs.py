@@ -1,0 +1,54 @@
+"""The directions of a perturbed run's nudges: tensors of 1 and -1 on the CPU.
+
+Neither source touches PyTorch's default generator, because that one draws a user's data and dropout masks.
+"""
+
+from typing import TypeVar
+
+import torch
+
+GOLDEN_RATIO = 0x9E3779B9
+LOW_32_BITS = 0xFFFFFFFF
+
+Word = TypeVar("Word", int, torch.Tensor)
+
+
+class ValueStreamSigns:
+    """The signs that the C++ reference draws, so that a stored case has the same bounds under both references.
+
+    Draw d of run n is the stream of include/stridecheck/layout/values.hpp with seed 0, rank n and buffer d. An odd
+    word gives -1. A tensor holds its 32-bit words in int64, whose products wrap and so keep their low bits.
+    """
+
+    def __init__(self, number: int) -> None:
+        self.run_key = next_word(next_word(0) ^ number)
+        self.draws = 0
+
+    def draw(self, shape: torch.Size) -> torch.Tensor:
+        shift = next_word(self.run_key ^ (2 * self.draws))
+        mask = next_word(shift)
+        self.draws += 1
+        counters = torch.arange(shift, shift + shape.numel()) * GOLDEN_RATIO & LOW_32_BITS
+        words = mix(counters ^ mask)
+        return (1 - 2 * (words & 1)).view(shape)
+
+
+class GeneratorSigns:
+    """Signs for a user's model. They take one byte each, because its tensors may be large."""
+
+    def __init__(self, number: int) -> None:
+        self.generator = torch.Generator().manual_seed(number)
+
+    def draw(self, shape: torch.Size) -> torch.Tensor:
+        return torch.randint(2, shape, generator=self.generator, dtype=torch.int8) * 2 - 1
+
+
+def next_word(word: int) -> int:
+    return mix((word + GOLDEN_RATIO) & LOW_32_BITS)
+
+
+def mix(word: Word) -> Word:
+    """MurmurHash3's 32-bit finaliser."""
+    word = (word ^ (word >> 16)) * 0x85EBCA6B & LOW_32_BITS
+    word = (word ^ (word >> 13)) * 0xC2B2AE35 & LOW_32_BITS
+    return word ^ (word >> 16)

@@ -1,0 +1,46 @@
+"""A parameter as a training run holds it."""
+
+import torch
+from torch import nn
+
+from ..plan import Plan
+from .optimizer import PlainOptimizer
+from .precision import real_view
+
+
+class Weight:
+    """A module's parameter, with the master copy that the optimizer updates.
+
+    All its tensors are real views. Its dtypes are those of the case, even in a run that computes in float64.
+    """
+
+    def __init__(self, plan: Plan, parameter: nn.Parameter, group: int) -> None:
+        start = real_view(parameter.detach())
+        self.parameter = parameter
+        self.dtype = start.dtype
+        has_wide_master = plan.master_weights and self.dtype in (torch.float16, torch.bfloat16)
+        self.master_dtype = torch.float32 if has_wide_master else self.dtype
+        names = (plan.accumulation_dtype, plan.communication_dtype)
+        self.gradient_dtypes: list[torch.dtype] = [self.dtype, *(getattr(torch, name) for name in names if name)]
+        self.master = start.to(self.master_dtype, copy=True, memory_format=torch.contiguous_format)
+        self.learning_rate = plan.learning_rates[group]
+        self.optimizer = PlainOptimizer(plan)
+
+    def load(self, value: torch.Tensor) -> None:
+        """Gives the module this value to compute with."""
+        real_view(self.parameter.data).copy_(value)
+
+    def take_gradient(self) -> torch.Tensor | None:
+        """Removes what the backward pass left, and returns it as a dense tensor."""
+        gradient = self.parameter.grad
+        self.parameter.grad = None
+        return None if gradient is None else real_view(gradient.to_dense())
+
+
+def weights_by_place(plan: Plan, parameters: list[nn.Parameter]) -> list[Weight]:
+    """Tied places hold the same object."""
+    weights: dict[nn.Parameter, Weight] = {}
+    for parameter, group in zip(parameters, plan.groups, strict=True):
+        if parameter not in weights:
+            weights[parameter] = Weight(plan, parameter, group)
+    return [weights[parameter] for parameter in parameters]
