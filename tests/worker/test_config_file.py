@@ -8,9 +8,9 @@ import pytest
 os.environ.setdefault("DS_ACCELERATOR", "cpu")
 pytest.importorskip("deepspeed")
 
-from stridecheck.worker.engines.zero import Engine
-from stridecheck.worker.engines.zero_file import pin_config
-from stridecheck.worker.subject import Unusable
+from stridecheck.worker.errors import Unusable
+from stridecheck.worker.subjects.zero import spec
+from stridecheck.worker.subjects.zero_file import pin_config
 
 CLEAN = {
     "bf16": {"enabled": True},
@@ -25,7 +25,7 @@ TEXT = json.dumps(CLEAN, indent=2)
 def pin(tmp_path):
     def read(content, notes=None):
         (tmp_path / "config.json").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return pin_config(Engine.spec(), str(tmp_path / "config.json"), [] if notes is None else notes)["pinned"]
+        return pin_config(spec(), str(tmp_path / "config.json"), [] if notes is None else notes)["pinned"]
 
     return read
 

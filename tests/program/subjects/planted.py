@@ -7,17 +7,19 @@ import sys
 import time
 
 import torch.distributed as dist
-from stridecheck.worker.engines import ddp
 from stridecheck.worker.model import Model
+from stridecheck.worker.subjects import ddp
 
-FAULTS = "illegal_access scaled_twice hang chatter third_engine one_percent our_own".split()
 engines = itertools.count(1)
 
 
 class Engine(ddp.Engine):
     @staticmethod
     def spec():
-        spec = {**ddp.Engine.spec(), "options": [{"name": "fault", "values": FAULTS, "needs": ["never"]}]}
+        spec = ddp.spec()
+        # The option has no values, so that it is never drawn. DDP's own options are not drawn either.
+        spec["absent_options"] = [option["name"] for option in spec["options"]]
+        spec["options"] = [{"name": "fault"}]
         spec["lacks"] += [["size_one_stride"], ["sparse"], ["complex"]]
         return spec
 

@@ -1,75 +1,82 @@
-"""Calls a module's collectives, which have the names and signatures of torch.distributed's."""
+"""Makes one call of a module's collectives, which have the names and signatures of torch.distributed's."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from .plan import CollectivePlan, View
 
-OPERATIONS = (
-    *("broadcast", "all_reduce", "reduce", "all_gather", "all_gather_into_tensor", "reduce_scatter"),
-    *("reduce_scatter_tensor", "all_to_all", "all_to_all_single", "gather", "scatter", "send"),
-)
+
+class Arguments(NamedTuple):
+    rank: int
+    inputs: list[torch.Tensor]
+    outputs: list[torch.Tensor]
 
 
-def operations_of(module: Any) -> list[str]:
-    names = [name for name in OPERATIONS if callable(getattr(module, name, None))]
-    return [name for name in names if name != "send" or hasattr(module, "recv")]
-
-
-def view_of(plan: CollectivePlan, storage: torch.Tensor, view: View) -> torch.Tensor:
+def view_of(storage: torch.Tensor, view: View) -> torch.Tensor:
     tensor = storage.as_strided(view.shape, view.strides, view.offset)
-    if plan.has_lazy_views and view.conjugate:
-        tensor = tensor.conj()
-    if plan.has_lazy_views and view.negative:
-        tensor = tensor._neg_view()
-    return tensor
+    tensor = tensor.conj() if view.conjugate else tensor
+    return tensor._neg_view() if view.negative else tensor
 
 
-def arguments(plan: CollectivePlan, rank: int, tensors: list[torch.Tensor]) -> tuple[list[Any], list[Any]]:
-    """A rank's inputs and outputs."""
-    is_output = [view.argument.startswith("output") for view in plan.views[rank]]
-    inputs, outputs = tensors[: is_output.count(False)], tensors[is_output.count(False) :]
+def own_part(plan: CollectivePlan, rank: int, whole: torch.Tensor) -> torch.Tensor:
+    """In an in-place call, the smaller argument is the rank's own part of the larger."""
+    rows = len(whole) // plan.world
+    return whole[rank] if plan.stacked else whole[rank * rows : (rank + 1) * rows]
+
+
+def arguments_of(plan: CollectivePlan, rank: int, tensors: list[torch.Tensor]) -> Arguments:
+    input_count = sum(not view.argument.startswith("output") for view in plan.views[rank])
+    inputs, outputs = tensors[:input_count], tensors[input_count:]
     if plan.in_place:
-        rows = len(tensors[0]) // plan.world
-        (outputs if inputs else inputs).append(tensors[0][rank] if plan.stacked else tensors[0][rank * rows :][:rows])
-    return inputs, outputs
+        missing = outputs if inputs else inputs
+        missing.append(own_part(plan, rank, tensors[0]))
+    return Arguments(rank, inputs, outputs)
 
 
-def reduce_op(plan: CollectivePlan, comm: Any) -> Any:
+def reduce_op(comm: Any, plan: CollectivePlan) -> Any:
     if plan.reduce_op == "premul_sum":
         return dist._make_nccl_premul_sum(plan.factor)  # type: ignore[attr-defined]
     return getattr(getattr(comm, "ReduceOp", dist.ReduceOp), plan.reduce_op.upper())
 
 
-def call(plan: CollectivePlan, comm: Any, rank: int, inputs: list[Any], outputs: list[Any]) -> Any:
-    if "reduce" in plan.operation:
-        op = reduce_op(plan, comm)
-    if plan.operation == "broadcast":
-        return comm.broadcast(inputs[0], plan.global_root)
-    if plan.operation == "all_reduce":
-        return comm.all_reduce(inputs[0], op)
-    if plan.operation == "reduce":
-        return comm.reduce(inputs[0], plan.global_root, op)
-    if plan.operation == "all_gather":
-        return comm.all_gather(outputs, inputs[0])
-    if plan.operation == "all_gather_into_tensor":
-        return comm.all_gather_into_tensor(outputs[0], inputs[0])
-    if plan.operation == "reduce_scatter":
-        return comm.reduce_scatter(outputs[0], inputs, op)
-    if plan.operation == "reduce_scatter_tensor":
-        return comm.reduce_scatter_tensor(outputs[0], inputs[0], op)
-    if plan.operation == "all_to_all":
-        return comm.all_to_all(outputs, inputs)
-    if plan.operation == "all_to_all_single" and plan.splits is None:
-        return comm.all_to_all_single(outputs[0], inputs[0])
-    if plan.operation == "all_to_all_single" and plan.splits is not None:
-        return comm.all_to_all_single(outputs[0], inputs[0], [sizes[rank] for sizes in plan.splits], plan.splits[rank])
-    if plan.operation == "gather":
-        return comm.gather(inputs[0], outputs or None, plan.global_root)
-    if plan.operation == "scatter":
-        return comm.scatter(outputs[0], inputs or None, plan.global_root)
-    if rank == plan.root:
-        return comm.send(inputs[0], plan.global_peer)
-    return comm.recv(inputs[0], plan.global_root) if rank == plan.peer else None
+def all_to_all_single(comm: Any, plan: CollectivePlan, own: Arguments) -> Any:
+    if plan.splits is None:
+        return comm.all_to_all_single(own.outputs[0], own.inputs[0])
+    received_sizes = [sizes[own.rank] for sizes in plan.splits]
+    return comm.all_to_all_single(own.outputs[0], own.inputs[0], received_sizes, plan.splits[own.rank])
+
+
+def send_or_receive(comm: Any, plan: CollectivePlan, own: Arguments) -> Any:
+    if own.rank == plan.root:
+        return comm.send(own.inputs[0], plan.global_peer)
+    if own.rank == plan.peer:
+        return comm.recv(own.inputs[0], plan.global_root)
+    return None
+
+
+# How each operation is called. An exported script gets only the rows that its case uses.
+CALLS: dict[str, Callable[[Any, CollectivePlan, Arguments], Any]] = {
+    "broadcast": lambda comm, plan, own: comm.broadcast(own.inputs[0], plan.global_root),
+    "all_reduce": lambda comm, plan, own: comm.all_reduce(own.inputs[0], reduce_op(comm, plan)),
+    "reduce": lambda comm, plan, own: comm.reduce(own.inputs[0], plan.global_root, reduce_op(comm, plan)),
+    "all_gather": lambda comm, plan, own: comm.all_gather(own.outputs, own.inputs[0]),
+    "all_gather_into_tensor": lambda comm, plan, own: comm.all_gather_into_tensor(own.outputs[0], own.inputs[0]),
+    "reduce_scatter": lambda comm, plan, own: comm.reduce_scatter(own.outputs[0], own.inputs, reduce_op(comm, plan)),
+    "reduce_scatter_tensor": lambda comm, plan, own: comm.reduce_scatter_tensor(
+        own.outputs[0], own.inputs[0], reduce_op(comm, plan)
+    ),
+    "all_to_all": lambda comm, plan, own: comm.all_to_all(own.outputs, own.inputs),
+    "all_to_all_single": all_to_all_single,
+    "gather": lambda comm, plan, own: comm.gather(own.inputs[0], own.outputs or None, plan.global_root),
+    "scatter": lambda comm, plan, own: comm.scatter(own.outputs[0], own.inputs or None, plan.global_root),
+    "send": send_or_receive,
+}
+
+
+def operations_of(module: Any) -> list[str]:
+    """The operations that the module has. `send` counts only beside `recv`."""
+    names = [name for name in CALLS if callable(getattr(module, name, None))]
+    return [name for name in names if name != "send" or hasattr(module, "recv")]

@@ -7,12 +7,16 @@ import torch
 from .plan import EmbeddingPlan
 
 
+def make_ids(plan: EmbeddingPlan) -> torch.Tensor:
+    span = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(plan.shape, plan.strides, strict=True))
+    storage = torch.zeros(plan.offset + span, dtype=getattr(torch, plan.id_dtype), device=plan.device)
+    return storage.as_strided(plan.shape, plan.strides, plan.offset).copy_(torch.tensor(plan.ids).view(plan.shape))
+
+
 def run_embedding(plan: EmbeddingPlan, embedding_class: Any) -> dict[str, torch.Tensor]:
     table = torch.tensor(plan.table, dtype=getattr(torch, plan.dtype), device=plan.device)
     rows = table.new_tensor(plan.rows_for_ids).view(*plan.shape, table.shape[1])
-    span = plan.offset + 1 + sum(max(n - 1, 0) * stride for n, stride in zip(plan.shape, plan.strides, strict=True))
-    ids = torch.zeros(span, dtype=getattr(torch, plan.id_dtype), device=plan.device)
-    ids = ids.as_strided(plan.shape, plan.strides, plan.offset).copy_(torch.tensor(plan.ids).view(plan.shape))
+    ids = make_ids(plan)
     embedding = embedding_class(table, plan)
     if plan.resized_rows is not None:
         embedding.resize(plan.resized_rows)

@@ -17,14 +17,14 @@ class LateImports:
         self.seen = set(sys.modules)
 
     def note(self) -> None:
-        """In a rank."""
+        """A rank calls this after each case, to list the modules that the case imported."""
         if names := [name for name in list(sys.modules) if name not in self.seen]:
             self.seen.update(names)
             with suppress(OSError), self.file.open("a") as stream:
                 stream.write("".join(f"{name}\n" for name in names if name.startswith(LIBRARIES)))
 
     def catch_up(self) -> bool:
-        """In the parent. Returns whether there was anything to import."""
+        """The parent calls this to import what the ranks have listed. It returns whether there was anything."""
         names = [name for name in self.file.read_text().split() if name not in self.seen]
         for name in names:
             with suppress(Exception):

@@ -1,12 +1,13 @@
 """A training case's model, as an nn.Module."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
-from . import layers
-from .plan import Call, Plan
+from .layers import LAYER_KINDS
+from .plan import Call, Plan, TensorPlan
 
 
 class Model(nn.Module):
@@ -17,30 +18,15 @@ class Model(nn.Module):
 
     def forward(self, batch: list[Call]) -> torch.Tensor:
         loss = torch.zeros((), device=self.plan.device)
-        if self.plan.calls_have("source"):
-            outputs: list[torch.Tensor] = []
-        if self.plan.calls_have("spike"):
-            loss_gradients: list[torch.Tensor] = []
+        outputs: list[torch.Tensor] = []
+        loss_gradients: list[torch.Tensor] = []
         for call in batch:
-            x = None
-            if self.plan.calls_have("x") and call.x is not None:
-                x = torch.tensor(call.x, dtype=getattr(torch, call.dtype), device=self.plan.device)
-            if self.plan.calls_have("source") and call.source is not None:
-                x = outputs[call.source].to(getattr(torch, call.dtype))
-            if self.plan.calls_have("spike") and call.spike is not None:
+            if self.plan.has_spikes and call.spike is not None:
                 plant_spike(self.layers[call.layer], call.spike, loss_gradients)
-            output = self.layers[call.layer](x)
-            if self.plan.calls_have("source"):
-                outputs.append(output)
-            if self.plan.has_complex and output.is_complex():
-                output = torch.view_as_real(output)
-            if self.plan.calls_have("labels") and call.labels is not None:
-                labels = torch.tensor(call.labels, device=self.plan.device)
-                loss = loss + nn.functional.cross_entropy(output.float(), labels)
-                continue
-            weighting = torch.tensor(call.weighting, dtype=torch.float32, device=self.plan.device)
-            loss = loss + (output * weighting.view(output.shape)).sum()
-        if self.plan.calls_have("spike"):
+            x = input_of(call, outputs, self.plan.device) if self.plan.has_inputs else None
+            outputs.append(self.layers[call.layer](x))
+            loss = loss + loss_of(call, outputs[-1])
+        if self.plan.has_spikes:
             loss.register_hook(loss_gradients.append)
         return loss
 
@@ -61,8 +47,28 @@ class Model(nn.Module):
         return getattr(torch.optim, self.plan.optimizer_class)(self.parameter_groups(), **self.plan.optimizer_settings)
 
 
+MakeModel = Callable[[Plan, int], Model]
+
+
+def input_of(call: Call, outputs: list[torch.Tensor], device: str) -> torch.Tensor | None:
+    dtype = getattr(torch, call.dtype)
+    if call.source is not None:
+        return outputs[call.source].to(dtype)
+    return None if call.x is None else torch.tensor(call.x, dtype=dtype, device=device)
+
+
+def loss_of(call: Call, output: torch.Tensor) -> torch.Tensor:
+    if output.is_complex():
+        output = torch.view_as_real(output)
+    if call.labels is not None:
+        return nn.functional.cross_entropy(output.float(), torch.tensor(call.labels, device=output.device))
+    weighting = torch.tensor(call.weighting, dtype=torch.float32, device=output.device)
+    return (output * weighting.view(output.shape)).sum()
+
+
 def plant_spike(layer: nn.Module, spike: tuple[int, str], loss_gradients: list[torch.Tensor]) -> None:
     """Adds a value, times the loss's own gradient, to one element of the gradient of the layer's first parameter."""
+    element, value = spike
     path, _, name = next(layer.named_parameters())[0].rpartition(".")
     handles: list[Any] = []
 
@@ -70,9 +76,10 @@ def plant_spike(layer: nn.Module, spike: tuple[int, str], loss_gradients: list[t
         handles.pop().remove()
         gradient = gradient.clone(memory_format=torch.contiguous_format)
         flat = (torch.view_as_real(gradient) if gradient.is_complex() else gradient).view(-1)
-        flat[spike[0] % len(flat)] += (loss_gradients[0] * float(spike[1])).to(flat.dtype)
+        flat[element % len(flat)] += (loss_gradients[0] * float(value)).to(flat.dtype)
         return gradient
 
+    # The hook goes on during the forward pass, because an engine may only then put the whole weight in place.
     def watch_weight(module: nn.Module, inputs: Any, output: Any) -> None:
         handles.pop().remove()
         handles.append(getattr(module, name).register_hook(add_spike))
@@ -80,35 +87,31 @@ def plant_spike(layer: nn.Module, spike: tuple[int, str], loss_gradients: list[t
     handles.append(layer.get_submodule(path).register_forward_hook(watch_weight, prepend=True))
 
 
-def make_tensor(
-    plan: Plan, values: list[float], shape: list[int], dtype: str, strides: list[int] | None = None, offset: int = 0
-) -> torch.Tensor:
-    tensor = torch.tensor(values, device=plan.device)
-    if plan.has_complex and dtype.startswith("complex"):
+def with_strides(tensor: torch.Tensor, strides: list[int], offset: int) -> torch.Tensor:
+    """The same values in another layout. The elements between them hold 99."""
+    span = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(tensor.shape, strides, strict=True))
+    return tensor.new_full((offset + span,), 99).as_strided(tensor.shape, strides, offset).copy_(tensor)
+
+
+def make_tensor(plan: Plan, spec: TensorPlan, start: int) -> torch.Tensor:
+    tensor = torch.tensor(spec.starts[start], device=plan.device)
+    if spec.dtype.startswith("complex"):
         tensor = torch.complex(tensor[0::2], tensor[1::2])
-    tensor = tensor.to(getattr(torch, dtype)).view(shape)
-    if plan.has_strides and strides is not None:
-        span = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
-        tensor = tensor.new_full((offset + span,), 99).as_strided(shape, strides, offset).copy_(tensor)
-    return tensor
-
-
-def holding(module: nn.Module, *tensors: torch.Tensor) -> nn.Module:
-    """Gives the module these parameters in place of its own."""
-    for key, tensor in zip(module.state_dict(), tensors, strict=True):
-        path, _, name = key.rpartition(".")
-        setattr(module.get_submodule(path), name, tensor)
-    return module
+    tensor = tensor.to(getattr(torch, spec.dtype)).view(spec.shape)
+    if plan.has_strides and spec.strides is not None:
+        tensor = with_strides(tensor, spec.strides, spec.offset)
+    return tensor if spec.role == "buffer" else nn.Parameter(tensor, requires_grad=spec.role == "trained")
 
 
 def make_model(plan: Plan, start: int) -> Model:
-    tensors = []
-    for spec in plan.tensors:
-        tensor = make_tensor(plan, spec.starts[start], spec.shape, spec.dtype, spec.strides, spec.offset)
-        tensors.append(tensor if spec.role == "buffer" else nn.Parameter(tensor, spec.role == "trained"))
-    modules = []
-    for layer in plan.layers:
-        name, arguments = layer.constructor(plan.tensors)
-        make, own = getattr(layers, name, None) or getattr(nn, name), [tensors[index] for index in layer.tensors]
-        modules.append(holding(make(**arguments), *own) if arguments else make(*own))
-    return Model(plan, *modules)
+    """`start` is the rank whose first weights it gets, or -1 for a model that will load a checkpoint."""
+    tensors = [make_tensor(plan, spec, start) for spec in plan.tensors]
+    layers = [LAYER_KINDS[layer.kind](layer, *(tensors[index] for index in layer.tensors)) for layer in plan.layers]
+    return Model(plan, *layers)
+
+
+def widen(model: Model) -> Model:
+    """Makes the model's 16-bit parameters float32."""
+    for parameter in model.parameters():
+        parameter.data = parameter.data.to(torch.promote_types(parameter.dtype, torch.float32))
+    return model

@@ -1,4 +1,4 @@
-"""What a rank saw, in the form that include/stridecheck/tensor/observation.hpp reads."""
+"""What a rank saw, in the form that the driver's `Observation` reads."""
 
 import ctypes
 import struct
@@ -31,11 +31,13 @@ def bytes_of(tensor: torch.Tensor) -> bytes:
 
 
 def cbor(value: Any) -> bytes:
-    """JSON has no NaN, and the worker may need no package that the subject does not."""
+    """The header is CBOR because JSON has no NaN. It is encoded here because the worker may need only PyTorch."""
 
     def head(major: int, number: int) -> bytes:
         return struct.pack(">BQ", major << 5 | 27, number)
 
+    if value is None:
+        return b"\xf6"
     if isinstance(value, bool):
         return b"\xf5" if value else b"\xf4"
     if isinstance(value, int):
@@ -43,7 +45,7 @@ def cbor(value: Any) -> bytes:
     if isinstance(value, str):
         text = value.encode(errors="replace")
         return head(3, len(text)) + text
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return head(4, len(value)) + b"".join(map(cbor, value))
     if isinstance(value, dict):
         return head(5, len(value)) + b"".join(cbor(key) + cbor(item) for key, item in value.items())

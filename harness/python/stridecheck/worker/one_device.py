@@ -1,81 +1,81 @@
-"""Training in plain PyTorch on one device: for scripts, for a user's own model, and to check the C++ reference."""
+"""Training in plain PyTorch on one device. Exported scripts compare with it, and it checks the driver's reference."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from .model import Model
+from .model import MakeModel, Model, widen
 from .plan import Plan
-
-MakeModel = Callable[[Plan, int], Model]
-Disturb = Callable[[str, Model, Model], None]
 
 
 class LossScale:
-    def __init__(
-        self, initial: float, dynamic: bool, growth_window: int, hysteresis: int, minimum: float, late: bool
-    ) -> None:
-        self.value, self.dynamic, self.window, self.minimum = initial, dynamic, growth_window, minimum
-        self.hysteresis = self.hysteresis_left = hysteresis
-        self.good_steps = self.after_overflow = -1 if late else 0
+    def __init__(self, scaling: dict[str, Any], grows_late: bool) -> None:
+        self.scaling = scaling
+        self.value = scaling["initial"]
+        self.hysteresis_left = scaling["hysteresis"]
+        self.good_steps = self.after_overflow = -1 if grows_late else 0
 
     def update(self, overflowed: bool) -> None:
         self.good_steps = self.after_overflow if overflowed else self.good_steps + 1
         if overflowed and self.hysteresis_left > 1:
             self.hysteresis_left -= 1
-        elif overflowed and self.dynamic:
-            self.value = max(self.value / 2, self.minimum)
-        elif self.good_steps == self.window and self.dynamic:
-            self.value, self.good_steps, self.hysteresis_left = self.value * 2, 0, self.hysteresis
+        elif overflowed and self.scaling["dynamic"]:
+            self.value = max(self.value / 2, self.scaling["minimum"])
+        elif self.good_steps == self.scaling["growth_window"] and self.scaling["dynamic"]:
+            self.value *= 2
+            self.good_steps = 0
+            self.hysteresis_left = self.scaling["hysteresis"]
 
 
-def widen(model: Model) -> Model:
-    for parameter in model.parameters():
-        parameter.data = parameter.data.to(torch.promote_types(parameter.dtype, torch.float32))
-    return model
+def has_overflowed(masters: Model) -> bool:
+    return any(not master.grad.isfinite().all() for master in masters.parameters() if master.grad is not None)
 
 
-def on_one_device(plan: Plan, make_model: MakeModel, disturb: Disturb | None = None) -> Iterator[dict[str, Any]]:
-    """Trains on every rank's batches in turn."""
+def accumulate(model: Model, masters: Model, batch: Any, scale: float, shares: int, disturb: Any = None) -> float:
+    """Adds one micro-batch's share to the gradients of the master weights, and returns its loss."""
+    model.zero_grad()
+    if disturb:
+        disturb("forward", model, masters)
+    loss = model(batch)
+    (loss * scale / model.plan.accumulation).backward()
+    if disturb:
+        disturb("backward", model, masters)
+    for parameter, master in zip(model.parameters(), masters.parameters(), strict=True):
+        if parameter.grad is not None:
+            term = parameter.grad.to_dense().to(master.dtype) / shares / scale
+            master.grad = term if master.grad is None else master.grad + term
+    return float(loss.item())
+
+
+def on_one_device(plan: Plan, make_model: MakeModel, disturb: Any = None) -> Iterator[dict[str, Any]]:
+    """Trains on every rank's batches in turn. Yields a report at the start and after each step."""
     model = make_model(plan, 0)
     masters = widen(make_model(plan, 0)) if plan.keeps_masters else make_model(plan, 0)
     optimizer = masters.optimizer()
-    if plan.scaling is not None:
-        scale = LossScale(**plan.scaling, late=plan.scale_grows_late)
-        optimizer_steps = 0
+    scale = LossScale(plan.scaling, plan.scale_grows_late) if plan.scaling is not None else None
+    updates = 0
     yield {"weights": [weight.detach().clone() for weight in model.places()]}
-    for ranks in plan.steps:
-        report: dict[str, Any] = {"losses": [[] for _ in ranks]}
+    for data in plan.steps:
         for master in masters.parameters():
             master.grad = torch.zeros_like(master) if plan.unused_gradient_is_zero and master.requires_grad else None
-        for losses, batches in zip(report["losses"], ranks, strict=True):
-            for batch in batches:
-                model.zero_grad()
-                if not plan.layers and disturb:
-                    disturb("forward", model, masters)
-                loss = model(batch)
-                losses.append(loss.item())
-                ((loss * scale.value if plan.scaling is not None else loss) / plan.accumulation).backward()
-                if not plan.layers and disturb:
-                    disturb("backward", model, masters)
-                for parameter, master in zip(model.parameters(), masters.parameters(), strict=True):
-                    if parameter.grad is not None:
-                        term = parameter.grad.to_dense().to(master.dtype) / len(ranks)
-                        if plan.scaling is not None:
-                            term /= scale.value
-                        master.grad = term if master.grad is None else master.grad + term
-        if plan.scaling is not None:
-            skipped = any(not p.grad.isfinite().all() for p in masters.parameters() if p.grad is not None)
-            if skipped:
-                optimizer.zero_grad()
+        factor = scale.value if scale else 1
+        losses = [
+            [accumulate(model, masters, batch, factor, len(data), disturb) for batch in batches] for batches in data
+        ]
+        report: dict[str, Any] = {"losses": losses}
+        skipped = has_overflowed(masters) if plan.scaling is not None else False
+        if not skipped:
+            if plan.clip > 0:
+                torch.nn.utils.clip_grad_norm_(masters.parameters(), plan.clip)
+            for group, rate in zip(optimizer.param_groups, plan.learning_rates, strict=True):
+                group["lr"] = rate * plan.rate_factors[updates]
+            optimizer.step()
+            updates += 1
+        if scale:
             scale.update(skipped)
-            optimizer_steps += not skipped
-            report.update(skipped=skipped, loss_scale=scale.value, optimizer_steps=optimizer_steps)
-        if plan.clip > 0:
-            torch.nn.utils.clip_grad_norm_(masters.parameters(), plan.clip)
-        optimizer.step()
-        if not plan.layers and disturb:
+            report.update(skipped=skipped, loss_scale=scale.value, optimizer_steps=updates)
+        if disturb:
             disturb("step", model, masters)
         for parameter, master in zip(model.parameters(), masters.parameters(), strict=True):
             parameter.data.copy_(master.data)

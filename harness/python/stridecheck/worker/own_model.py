@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
+from .errors import Unusable
 from .model import Model
 from .plan import Plan
-from .subject import Unusable
 
 Build = Callable[[], Any]
 
@@ -19,7 +19,9 @@ class OwnModel(Model):
     """A batch is a seed. It fixes the data and the dropout masks, which then are the same on one device."""
 
     def __init__(self, plan: Plan, build: Build, start: int) -> None:
-        module, self.batch, self.loss = built(build, plan.seed + (start < 0))
+        # A model that is about to load a checkpoint gets other weights, so that a load that does nothing shows.
+        seed = plan.seed + 1 if start < 0 else plan.seed
+        module, self.batch, self.loss = built(build, seed)
         super().__init__(plan, module.to(plan.device, getattr(torch, plan.dtype)).train())
         self.build = build
         plan.groups = [index % len(plan.learning_rates) for index in range(len(self.places()))]

@@ -15,8 +15,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .errors import Unusable
 from .late_imports import LateImports
-from .subject import Subject, Unusable, load_subject
+from .subject import Subject, load_subject
 
 AGENT_SOCKET = 3
 PR_SET_PDEATHSIG = 1
@@ -30,12 +31,14 @@ def serve(settings: dict[str, Any]) -> None:
         subject = try_loading(settings)
     restart_if_cuda_started(settings, "imports_late")
     late_imports = LateImports()
-    gc.freeze()  # Or each rank's first collection would copy the whole heap.
+    may_import = not settings.get("imports_late") and not settings.get("imports_no_more")
+    # The heap is frozen, because each rank's first collection would otherwise copy all of its pages.
+    gc.freeze()
     requests = socket.socket(fileno=AGENT_SOCKET)
     while True:
         select.select([requests], [], [])
         with silenced():
-            has_grown = not {"imports_late", "imports_no_more"} & set(settings) and late_imports.catch_up()
+            has_grown = may_import and late_imports.catch_up()
         if has_grown:
             restart_if_cuda_started(settings, "imports_no_more")
             gc.freeze()

@@ -1,4 +1,7 @@
-"""Cases as the driver sends them, with every value filled in. This needs no PyTorch."""
+"""Cases as the driver sends them, with every value filled in. This needs no PyTorch.
+
+An exported script holds a plan as a literal of its fields and properties. So a plan has no methods but `read`.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,7 +22,8 @@ class Call:
 
 @dataclass
 class TensorPlan:
-    starts: list[list[float]]  # By rank. The last is for a model that is about to load a checkpoint.
+    # Its first values on each rank, and then those in a model that is about to load a checkpoint.
+    starts: list[list[float]]
     shape: list[int]
     dtype: str
     strides: list[int] | None
@@ -33,30 +37,6 @@ class LayerPlan:
     tensors: list[int]
     padding_idx: int | None
     sparse: bool
-
-    def constructor(self, tensors: list[TensorPlan]) -> tuple[str, dict[str, Any]]:
-        """The name of the class in layers.py or torch.nn, and its arguments. A probe takes its tensors instead."""
-        if self.kind in ("probe", "buffered_probe", "complex_view"):
-            return self.kind.title().replace("_", ""), {}
-        shape = tensors[self.tensors[0]].shape
-        rows, width = shape[0], shape[min(1, len(shape) - 1)]
-        table = {"num_embeddings": rows, "embedding_dim": width}
-        linear = {"in_features": width, "out_features": rows}
-        encoder = {"dim_feedforward": 2 * width, "dropout": 0.0, "activation": "gelu", "layer_norm_eps": 0.25}
-        constructors: dict[str, tuple[str, dict[str, Any]]] = {
-            "linear": ("Linear", linear),
-            "head": ("Linear", {**linear, "bias": False}),
-            "convolution": (
-                "Convolution",
-                {"in_channels": width, "out_channels": width, "kernel_size": (3, 1), "padding": (1, 0)},
-            ),
-            "token_embedding": ("Embedding", {**table, "padding_idx": self.padding_idx, "sparse": self.sparse}),
-            "position_embedding": ("Positions", table),
-            "norm": ("LayerNorm", {"normalized_shape": width, "eps": 0.25}),
-            "attention": ("Attention", {"embed_dim": width, "num_heads": 1}),
-            "encoder": ("Encoder", {"d_model": width, "nhead": 1, **encoder}),
-        }
-        return constructors[self.kind]
 
 
 @dataclass
@@ -81,47 +61,67 @@ class Plan:
     unused_gradient_is_zero: bool
     scale_grows_late: bool
     resume_after: int | None
-    steps: list[list[list[Any]]]  # By step, rank and micro-batch.
+    # The micro-batches, by step and data-parallel index. One is a list of calls, or a seed for a user's model.
+    steps: list[list[list[Any]]]
+    # The parameter group of each of the model's places.
     groups: list[int] = field(default_factory=list)
     tensors: list[TensorPlan] = field(default_factory=list)
     layers: list[LayerPlan] = field(default_factory=list)
     seed: int = 0
-    elements: int = 0  # Of the whole model.
+    # The number of elements in the whole model.
+    elements: int = 0
+    # The number of ranks at each step.
+    worlds: list[int] = field(default_factory=list)
+    # For each rank, the data-parallel index whose micro-batches it trains on.
+    data_indices: list[int] = field(default_factory=list)
+    # The size of each axis, in row-major rank order.
+    mesh: dict[str, int] = field(default_factory=dict)
+    # The factor on every learning rate, by the number of updates made so far. A skipped step is no update.
+    rate_factors: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.worlds = self.worlds or [len(step) for step in self.steps]
+        self.data_indices = self.data_indices or list(range(self.world))
+        self.mesh = self.mesh or {"dp": self.world}
+        self.rate_factors = self.rate_factors or [1.0] * (len(self.steps) + 1)
 
     @staticmethod
     def read(members: dict[str, Any]) -> "Plan":
         plan = Plan(**members)
         plan.tensors = [TensorPlan(**tensor) for tensor in members.get("tensors", [])]
         plan.layers = [LayerPlan(**layer) for layer in members.get("layers", [])]
-        for batches in (batches for step in plan.steps for batches in step if plan.layers):
-            batches[:] = [[Call(**call) for call in batch] for batch in batches]
+        if plan.layers:
+            plan.steps = [[read_batches(batches) for batches in step] for step in plan.steps]
         return plan
 
     @property
-    def batches(self) -> list[list[Call]]:
-        return [batch for step in self.steps for batches in step for batch in batches if self.layers]
+    def resumes(self) -> bool:
+        return self.resume_after is not None
 
-    def calls_have(self, member: str) -> bool:
-        return any(getattr(call, member) is not None for batch in self.batches for call in batch)
+    @property
+    def has_inputs(self) -> bool:
+        return any(call.x is not None or call.source is not None for batch in batches_of(self) for call in batch)
+
+    @property
+    def has_spikes(self) -> bool:
+        return any(call.spike is not None for batch in batches_of(self) for call in batch)
 
     @property
     def may_leave_out_parameters(self) -> bool:
-        return not self.layers or any(len({call.layer for call in b}) < len(self.layers) for b in self.batches)
+        """It is always true of a user's model, since the plan does not say what that calls."""
+        if not self.layers:
+            return True
+        return any(len({call.layer for call in batch}) < len(self.layers) for batch in batches_of(self))
 
     @property
     def ranks_use_other_layers(self) -> bool:
-        used = [
-            [[[call.layer for call in batch] for batch in rank] for rank in step] for step in self.steps if self.layers
-        ]
-        return any(rank != step[0] for step in used for rank in step)
+        if not self.layers:
+            return False
+        return any(layers_called(batches) != layers_called(step[0]) for step in self.steps for batches in step)
 
     @property
     def sets_windows_by_hand(self) -> bool:
         return any(len(step[0]) != self.accumulation for step in self.steps)
-
-    @property
-    def changes_world(self) -> bool:
-        return any(len(step) != self.world for step in self.steps)
 
     @property
     def keeps_masters(self) -> bool:
@@ -137,14 +137,6 @@ class Plan:
         return any(tensor.strides is not None for tensor in self.tensors)
 
     @property
-    def has_complex(self) -> bool:
-        return any(tensor.dtype.startswith("complex") for tensor in self.tensors)
-
-    @property
-    def has_sparse(self) -> bool:
-        return any(layer.sparse for layer in self.layers)
-
-    @property
     def optimizer_class(self) -> str:
         return {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}[self.optimizer]
 
@@ -152,7 +144,23 @@ class Plan:
     def optimizer_settings(self) -> dict[str, Any]:
         if self.optimizer != "sgd":
             return {"eps": self.epsilon, "weight_decay": self.weight_decay}
-        return {key: value for key in ("momentum", "weight_decay") if (value := getattr(self, key))}
+        settings = {"momentum": self.momentum, "weight_decay": self.weight_decay}
+        return {key: value for key, value in settings.items() if value}
+
+
+def read_batches(batches: list[list[dict[str, Any]]]) -> list[list[Call]]:
+    return [[Call(**call) for call in batch] for batch in batches]
+
+
+def batches_of(plan: Plan) -> list[list[Call]]:
+    """Every micro-batch of a generated model. It is empty for a user's model, which has no calls."""
+    if not plan.layers:
+        return []
+    return [batch for step in plan.steps for batches in step for batch in batches]
+
+
+def layers_called(batches: list[list[Call]]) -> list[list[int]]:
+    return [[call.layer for call in batch] for batch in batches]
 
 
 @dataclass
@@ -213,11 +221,9 @@ class CollectivePlan:
 
     @staticmethod
     def read(members: dict[str, Any]) -> "CollectivePlan":
-        return CollectivePlan(**{**members, "views": [[View(**view) for view in rank] for rank in members["views"]]})
-
-    @property
-    def has_lazy_views(self) -> bool:
-        return any(view.conjugate or view.negative for rank in self.views for view in rank)
+        plan = CollectivePlan(**members)
+        plan.views = [[View(**view) for view in views] for views in members["views"]]
+        return plan
 
     @property
     def combiner(self) -> str:
@@ -231,16 +237,11 @@ class CollectivePlan:
 class Script:
     """What an exported script needs beside its case."""
 
-    subject: str
     backend: str
     processes: int
-    heading: list[str]
-    rejection: str  # Why one device rejects the input, if it does.
-    tolerances: dict[str, Any]  # For what is not compared exactly.
-    last_step: int = 0  # After it the right result depends on rounding.
-
-
-def backend_for(subject: str, device: str) -> str:
-    if device == "cpu":
-        return "gloo"
-    return "cpu:gloo,cuda:nccl" if subject == "fsdp2" else "nccl"  # FSDP2 offloads shards that it then gathers.
+    # Why one device rejects the input. It is empty if one device takes it.
+    rejection: str
+    # The allowed error of each element, for what is not compared exactly.
+    tolerances: dict[str, Any]
+    # The last step that is compared. After it the right result depends on rounding.
+    last_step: int

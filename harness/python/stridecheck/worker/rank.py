@@ -11,33 +11,37 @@ from contextlib import suppress
 from typing import Any
 
 from .channel import Channel, Message
+from .errors import Unusable, error_payload
 from .late_imports import LateImports
-from .subject import Subject, Unusable
+from .subject import Subject
 
 
 def serve_cases(
     seat: dict[str, Any], cases: int, control: int, subject: Subject | Unusable | None, settings: dict[str, Any]
 ) -> None:
     faulthandler.enable(all_threads=False)
-    signal.signal(signal.SIGABRT, signal.SIG_DFL)  # Whoever aborts has said why, and a stack would push that away.
+    # An abort prints no stack, because that would push the reason for it out of the output that is kept.
+    signal.signal(signal.SIGABRT, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(OSError):  # Without wake-up preemption a round trip on busy cores takes half as long.
+    # Batch scheduling has no wake-up preemption, which halves the time of a round trip on busy cores.
+    with suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     channel = Channel(cases)
     late_imports = LateImports()
     if not isinstance(subject, Subject):
         answer_each(channel, lambda _: json.dumps({"problem": str(subject)}).encode(), late_imports)
         return
-    from .requests import Requests, lasting_error
+    from .group import lasting_cuda_error
+    from .requests import Requests
 
     try:
         answer_each(channel, Requests(subject, seat, control, settings).answer, late_imports)
     except BaseException as error:
         traceback.print_exception(error, limit=-4)
-        if cause := lasting_error():
+        if cause := lasting_cuda_error():
             print(cause)
             os.abort()
-        channel.send(Message.ERROR, f"{type(error).__name__}: {error}".encode(errors="replace"))
+        channel.send(Message.ERROR, error_payload(error, bool(settings.get("signatures"))))
         while channel.receive():
             pass
 

@@ -1,6 +1,8 @@
-"""Gives ranks on several hosts the same checkpoint folder, with no shared file system."""
+"""The folders that checkpoints go to. Ranks on several hosts see the same files, with no shared file system."""
 
 import pickle
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +10,33 @@ import torch.distributed as dist
 
 
 def is_first_on_host(hosts: list[int]) -> bool:
-    return hosts.index(hosts[dist.get_rank()]) == dist.get_rank()
+    """`hosts` has each rank's host."""
+    rank = dist.get_rank()
+    return hosts.index(hosts[rank]) == rank
+
+
+class CheckpointFolders:
+    """Each case of a group gets a new folder, which the ranks of a host share."""
+
+    def __init__(self, group: int, hosts: list[int]) -> None:
+        self.parent = Path(tempfile.gettempdir(), f"group-{group}")
+        self.hosts = hosts
+        self.cases = 0
+
+    def for_next_case(self, create: bool) -> Path:
+        """It also removes the folder of the last case."""
+        if is_first_on_host(self.hosts):
+            shutil.rmtree(self.parent / str(self.cases), ignore_errors=True)
+        self.cases += 1
+        folder = self.parent / str(self.cases)
+        if create:
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder
 
 
 def sharing_checkpoints(engine_class: Any, store: dist.Store, hosts: list[int]) -> Any:
-    """`hosts` is by rank. A loading rank gets every file that any host had once all had saved."""
+    """An engine whose loading ranks find every file that any host had once all ranks had saved."""
+    own_host = hosts[dist.get_rank()]
 
     class Sharing(engine_class):  # type: ignore[misc]
         def __init__(self, model: Any, plan: Any, group: Any) -> None:
@@ -23,24 +47,35 @@ def sharing_checkpoints(engine_class: Any, store: dist.Store, hosts: list[int]) 
             super().save(folder)
             dist.barrier(self.stridecheck_group)
             if is_first_on_host(hosts):
-                files = [path for path in Path(folder).rglob("*") if path.is_file()]
-                contents = {path.relative_to(folder): path.read_bytes() for path in files}
-                store.set(key(folder, hosts[dist.get_rank()]), pickle.dumps(contents))  # type: ignore[arg-type]
+                publish_files(store, Path(folder), own_host)
             dist.barrier(self.stridecheck_group)
 
         def load(self, folder: str) -> None:
             dist.barrier(self.stridecheck_group)
-            store.add("sync", 1)  # Its echo follows every earlier write.
-            for host in set(hosts) - {hosts[dist.get_rank()]} if is_first_on_host(hosts) else ():
-                if store.check([key(folder, host)]):
-                    for path, content in pickle.loads(store.get(key(folder, host))).items():
-                        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                        (folder / path).write_bytes(content)
+            # The store echoes writes in order, so when this one returns, every host's files have arrived.
+            store.add("sync", 1)
+            if is_first_on_host(hosts):
+                for host in set(hosts) - {own_host}:
+                    fetch_files(store, Path(folder), host)
             dist.barrier(self.stridecheck_group)
             super().load(folder)
 
     return Sharing
 
 
-def key(folder: str, host: int) -> str:
-    return f"files of {Path(folder).name} on {host}"
+def publish_files(store: dist.Store, folder: Path, host: int) -> None:
+    contents = {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    store.set(key_of(folder, host), pickle.dumps(contents))  # type: ignore[arg-type]
+
+
+def fetch_files(store: dist.Store, folder: Path, host: int) -> None:
+    """A host none of whose ranks took part before the checkpoint has published nothing."""
+    if not store.check([key_of(folder, host)]):
+        return
+    for path, content in pickle.loads(store.get(key_of(folder, host))).items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content)
+
+
+def key_of(folder: Path, host: int) -> str:
+    return f"files of {folder.name} on {host}"

@@ -1,90 +1,94 @@
-"""Finds and imports the code under test."""
+"""Loads the code under test: a built-in subject, a user's module, or nothing at all for the reference."""
 
-import importlib
-import importlib.util
 import os
-import shlex
 import sys
-import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-BUILT_IN = {"ddp": "ddp", "fsdp2": "fsdp2", "tensor-parallel": "tensor_parallel", "deepspeed": "zero"}
+from .catalogue import Row, built_in_rows, find_row
+from .importing import find_function, import_module
 
-
-class Unusable(Exception):
-    """The subject cannot be run. The text names the cause and the remedy."""
+# Every optimizer of torch.optim imports this at its first use, which would cost each fresh rank seconds.
+NEEDED_BY_OPTIMIZERS = "torch._dynamo"
 
 
 @dataclass
 class Subject:
-    module: ModuleType
-    own_model: Any = None
+    # It is None in the process that computes the reference.
+    module: ModuleType | None = None
+    # It is None unless the subject is built in.
+    row: Row | None = None
+    # The function of `--model`.
+    build_own_model: Any = None
+    workarounds: list[str] = field(default_factory=list)
+
+    def hook(self, name: str) -> Any:
+        """An optional member of a built-in subject's file. In a user's module the name may mean something else."""
+        return getattr(self.module, name, None) if self.row else None
+
+    @property
+    def collectives(self) -> Any:
+        """What holds the functions that are named as in torch.distributed."""
+        return self.hook("COLLECTIVES") or self.module
+
+
+def is_reference(settings: dict[str, Any]) -> bool:
+    return settings.get("role") == "reference"
 
 
 def load_subject(settings: dict[str, Any]) -> Subject | None:
-    name: str = settings["subject"]
-    if settings["device"] == "cpu":
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    os.environ["DS_ACCELERATOR"] = settings["device"]
-    os.environ.setdefault("OMP_NUM_THREADS", "1")  # Ranks already share the cores.
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Looking for a GPU must not start CUDA before a fork.
-    for module in ("torch", "torch._dynamo", f"{__package__}.requests"):  # Every optimizer imports the second.
-        import_module(module)
+    """Returns None if the setting `imports_late` leaves the subject to be imported by each rank."""
+    set_environment(settings["device"])
+    import_common_modules(settings)
     if settings.get("imports_late"):
         return None
     sys.path.append(str(Path.cwd()))
-    if name in BUILT_IN:
-        subject = Subject(import_module(f"{__package__}.engines.{BUILT_IN[name]}"))
-    else:
-        subject = Subject(import_module(name.removeprefix("python:")))
-        if "deepspeed" in sys.modules:
-            import_module(f"{__package__}.engines.zero").prepare()
-    if hasattr(subject.module, "prepare") and name in BUILT_IN:
-        subject.module.prepare()
-    if settings["own_optimizers"] and name == "deepspeed":
-        import_module(f"{__package__}.engines.zero_optimizers").build(settings["device"])
-    if settings["model"]:
-        subject.own_model = find_function(settings["model"])
+    subject = Subject() if is_reference(settings) else import_subject(settings)
+    if settings.get("model"):
+        subject.build_own_model = find_function(settings["model"])
     return subject
 
 
-def find_function(reference: str) -> Any:
-    file, _, name = reference.rpartition(":")
-    if not file or not name:
-        raise Unusable(f"--model is {reference}; write it as FILE.py:FUNCTION")
-    function = getattr(import_module(file), name, None)
-    if not callable(function):
-        raise Unusable(f"{file} has no function {name}; name one that returns a module, a batch and a loss")
-    return function
+def set_environment(device: str) -> None:
+    if device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # Every row's variable is set, because a user's module may import any of their packages.
+    for row in built_in_rows():
+        if row.device_variable:
+            os.environ[row.device_variable] = device
+    # A rank gets one thread, because the ranks already share the cores.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # PyTorch then looks for a GPU without starting CUDA, which a forked rank could not start again.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 
 
-def import_module(name: str) -> ModuleType:
-    """Imports a module by its name, or a file by its path."""
-    try:
-        return import_file(Path(name)) if name.endswith(".py") else importlib.import_module(name)
-    except Unusable:
-        raise
-    except ModuleNotFoundError as error:
-        package = (error.name or name).partition(".")[0].replace("distutils", "setuptools")
-        command = shlex.join([sys.executable, "-m", "pip", "install", package])
-        raise Unusable(
-            f"{sys.executable} has no module {error.name}. Install it with `{command}`, "
-            "put it on PYTHONPATH, or choose another Python with --python"
-        ) from error
-    except BaseException as error:
-        trace = "".join(traceback.format_exception(error, limit=-3))
-        raise Unusable(f"importing {name} failed: {error!r}; mend that first\n{trace}") from error
+def import_common_modules(settings: dict[str, Any]) -> None:
+    """What is imported before the ranks fork costs its time only once."""
+    import_module("torch")
+    import_module(f"{__package__}.requests")
+    if is_reference(settings):
+        import_module(f"{__package__}.reference")
+    elif settings.get("imports_late"):
+        import_module(NEEDED_BY_OPTIMIZERS)
 
 
-def import_file(path: Path) -> ModuleType:
-    name = path.stem if path.stem not in sys.modules else f"stridecheck_subject_{path.stem}"
-    spec = importlib.util.spec_from_file_location(name, path.resolve())
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise Unusable(f"there is no file {path}; check the path")
-    sys.path.insert(0, str(path.resolve().parent))  # As if it were run, so that it finds its neighbours.
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+def import_subject(settings: dict[str, Any]) -> Subject:
+    row = find_row(settings["subject"])
+    module = import_module(row.module_name if row else settings["subject"].removeprefix("python:"))
+    if hasattr(module, "Engine"):
+        import_module(NEEDED_BY_OPTIMIZERS)
+    subject = Subject(module, row)
+    for other in built_in_rows():
+        if other.prepares_package and other.package in sys.modules:
+            adapter = import_module(other.module_name)
+            adapter.prepare()
+            subject.workarounds += adapter.package_workarounds(settings["device"])
+    if prepare := subject.hook("prepare"):
+        prepare()
+    if prepare_run := subject.hook("prepare_run"):
+        prepare_run(settings)
+    if workarounds := subject.hook("workarounds"):
+        subject.workarounds += workarounds(settings["device"])
+    return subject

@@ -1,4 +1,4 @@
-"""Runs an engine through a training case."""
+"""Runs an engine through a training case, on one rank."""
 
 import functools
 from collections.abc import Iterator
@@ -6,54 +6,67 @@ from typing import Any
 
 import torch.distributed as dist
 
-from .model import Model
-from .one_device import MakeModel
+from .model import MakeModel, Model
 from .plan import Plan
+
+
+def on_ranks(plan: Plan, make_model: MakeModel, engine_class: Any, folder: str) -> Iterator[dict[str, Any]]:
+    """Yields this rank's report at the start and after each step."""
+    if plan.resumes:
+        yield from through_checkpoint(plan, make_model, engine_class, folder)
+    else:
+        run = EngineRun(make_model(plan, dist.get_rank()), engine_class, dist.group.WORLD)
+        yield run.state()
+        yield from map(run.step, plan.steps)
+        run.close()
+
+
+class EngineRun:
+    def __init__(self, model: Model, engine_class: Any, group: Any) -> None:
+        self.model = model
+        self.engine = engine_class(model, model.plan, group)
+
+    def state(self) -> dict[str, Any]:
+        state = {"weights": [weight.detach().clone() for weight in self.engine.weights()]}
+        if self.model.plan.has_buffers:
+            state["buffers"] = [buffer.clone() for buffer in self.model.buffers()]
+        if hasattr(self.engine, "placements"):
+            state["placements"] = self.engine.placements()
+        return state
+
+    def step(self, data: list[list[Any]]) -> dict[str, Any]:
+        report = self.engine.step(data[self.model.plan.data_indices[dist.get_rank()]]) or {}
+        return {**report, **self.state()}
+
+    def close(self) -> None:
+        if hasattr(self.engine, "close"):
+            self.engine.close()
+
+
+def through_checkpoint(plan: Plan, make_model: MakeModel, engine_class: Any, folder: str) -> Iterator[dict[str, Any]]:
+    """One engine trains and saves, and a new one loads and goes on. A rank outside their world reports nothing."""
+    rank = dist.get_rank()
+    before, after = plan.steps[: plan.resume_after], plan.steps[plan.resume_after :]
+    group = first_ranks(plan.worlds[0])
+    if rank < plan.worlds[0]:
+        run = EngineRun(make_model(plan, rank), engine_class, group)
+        yield run.state()
+        yield from map(run.step, before)
+        run.engine.save(folder)
+        run.close()
+    else:
+        yield from [{}] * (1 + len(before))
+    dist.barrier()
+    group = first_ranks(plan.worlds[-1])
+    if rank < plan.worlds[-1]:
+        run = EngineRun(make_model(plan, -1), engine_class, group)
+        run.engine.load(folder)
+        yield from map(run.step, after)
+        run.close()
+    else:
+        yield from [{}] * len(after)
 
 
 @functools.cache
 def first_ranks(world: int) -> Any:
     return dist.new_group(list(range(world))) if world < dist.get_world_size() else dist.group.WORLD
-
-
-def state_of(plan: Plan, engine: Any, model: Model) -> dict[str, Any]:
-    state = {"weights": [weight.detach().clone() for weight in engine.weights()]}
-    if plan.has_buffers:
-        state["buffers"] = [buffer.clone() for buffer in model.buffers()]
-    return state
-
-
-def on_ranks(plan: Plan, make_model: MakeModel, engine_class: Any, folder: str) -> Iterator[dict[str, Any]]:
-    """Yields this rank's state after initialisation, and after each step. It is empty while the rank has no part."""
-    rank = dist.get_rank()
-    group = first_ranks(len(plan.steps[0])) if plan.changes_world else dist.group.WORLD
-    if plan.changes_world and rank >= len(plan.steps[0]):
-        engine = None
-        yield {}
-    else:
-        model = make_model(plan, rank)
-        engine = engine_class(model, plan, group)
-        yield state_of(plan, engine, model)
-    for step, ranks in enumerate(plan.steps):
-        if plan.resume_after is not None and step == plan.resume_after:
-            if engine is not None:
-                engine.save(folder)
-                close(engine)
-            dist.barrier()
-            if plan.changes_world:
-                group, engine = first_ranks(len(ranks)), None
-            if rank < len(ranks):
-                model = make_model(plan, -1)
-                engine = engine_class(model, plan, group)
-                engine.load(folder)
-        if plan.changes_world and engine is None:
-            yield {}
-            continue
-        assert engine is not None
-        yield {**(engine.step(ranks[rank]) or {}), **state_of(plan, engine, model)}
-    close(engine)
-
-
-def close(engine: Any) -> None:
-    if hasattr(engine, "close"):
-        engine.close()

@@ -1,85 +1,168 @@
-"""Writes a standalone script for a case. This needs no PyTorch."""
+"""Writes the script for an `export` request."""
 
+import ast
 import dataclasses
+import importlib
+import re
 from pathlib import Path
 from typing import Any
 
-from ..engines.zero_config import deepspeed_config
-from ..plan import CollectivePlan, EmbeddingPlan, Plan, Script, TensorPlan, View, backend_for
-from ..subject import BUILT_IN
-from .literals import literal
-from .specialise import Folder, specialise
+from .. import plan as plan_module
+from ..catalogue import Row, backend_for, built_in_rows, find_row
+from ..errors import Unexportable
+from ..plan import CollectivePlan, EmbeddingPlan, Plan, Script
+from .branches import may_change_plan
+from .layout import comment_lines, import_lines, is_future_import, left_out_lines
+from .linker import Linker
+from .literals import assignment, literal
+from .source import SourceFile
+from .verify import verify
 
-SHARED = ("layers", "model", "one_device", "engines/torch_loop")
-RUNNERS = ("training", "embedding", "collectives", "sequences", "requests", "export/checks")
+WORKER = Path(__file__).resolve().parents[1]
+
+
+@dataclasses.dataclass
+class Check:
+    """How a script checks one kind of case."""
+
+    plans: list[Any]
+    # The file of runtime/ that has the check, and the check's name.
+    runtime: str
+    function: str
+    # What the subject's file must define.
+    tested: str
+    # The check's arguments, as source.
+    arguments: str
+    # For each table, as its file and name, the keys that the case uses.
+    rows: dict[tuple[str, str], set[str]] = dataclasses.field(default_factory=dict)
 
 
 def script_for(request: dict[str, Any]) -> str:
-    members, subject = request["plan"], request["script"]["subject"]
-    device = (members[0] if request["kind"] == "collective" else members)["device"]
-    script = Script(**request["script"], backend=backend_for(subject, device))
-    script.tolerances = {name: numbers(values) for name, values in script.tolerances.items()}
-    plan: Any
-    if request["kind"] == "train":
-        plan = Plan.read(members)
-        own, call = model_source(plan), "check_training(make_model, Engine, rank, folder)"
-    elif request["kind"] == "embedding":
-        plan, own, call = EmbeddingPlan(**members), "", "check_embedding(Embedding)"
-    else:
-        plans = [CollectivePlan.read(each) for each in members]
-        for view in (view for each in plans for views in each.views for view in views):
-            view.storage = numbers(view.storage)
-        plan, own, call = plans[0], "", "check_collective(rank)"
-    modules = [*SHARED, f"engines/{BUILT_IN.get(subject, 'zero')}", *RUNNERS]
-    files = [Path(__file__).parents[1] / f"{module}.py" for module in modules]
-    constants = {"plan": plan, "script": script}
-    entry = "if __name__ == '__main__':\n    launch()"
-    if request["kind"] == "collective" and len(plans) > 1:
-        # The calls differ, so the functions keep their plan and all their branches.
-        constants, call = {"script": script}, "check_sequence(calls())"
-        own, entry = plans_source(plans), entry.replace("()", "(calls()[0])")
-    folder = Folder(constants, {"len": len, "deepspeed_config": deepspeed_config})
-    own += f"def check(rank, folder):\n    return {call}\n"
-    # A subject's error text must stay a comment, whatever it holds.
-    lines = ["".join(c if c.isprintable() and c.isascii() else " " for c in line) for line in script.heading]
-    heading = "".join(f"# {line}".rstrip() + "\n" for line in ["Run with: python THIS_FILE.py", *lines])
-    if "deepspeed" in subject:
-        heading += f"import os; os.environ.setdefault('DS_ACCELERATOR', {device!r})\n"
-    return heading + specialise(files, own, entry, folder)
+    facts = request["script"]
+    row = find_row(facts["subject"])
+    if row is None:
+        names = ", ".join(other.name for other in built_in_rows())
+        raise Unexportable(f"{facts['subject']} is no built-in Python subject; pass --subject with one of {names}")
+    check = CHECKS[request["kind"]](request["plan"], bool(facts["rejection"]))
+    device = check.plans[0].device
+    script = Script(
+        backend=backend_for(row, device),
+        processes=facts["processes"],
+        rejection=facts["rejection"],
+        tolerances={name: numbers(values) for name, values in facts["tolerances"].items()},
+        last_step=facts.get("last_step", 0),
+    )
+    heading = comment_lines(["Run with: python THIS_FILE.py", *facts["heading"]])
+    text = "\n".join(heading) + "\n" + code_for(row, check, script)
+    verify(text)
+    return text
 
 
 def numbers(values: list[Any]) -> list[Any]:
-    """JSON has no NaN or infinity, so those come as text."""
+    """NaN and infinity come as text, because JSON has neither."""
     return [float(value) if isinstance(value, str) else value for value in values]
 
 
-def plans_source(plans: list[CollectivePlan]) -> str:
+def training_check(members: dict[str, Any], is_rejected: bool) -> Check:
+    plan = Plan.read(members)
+    function = "check_rejected_training" if is_rejected else "check_training"
+    rows = {("layers.py", "LAYER_KINDS"): {layer.kind for layer in plan.layers}}
+    return Check([plan], "training", function, "Engine", "PLAN, SCRIPT, Engine, folder", rows)
+
+
+def embedding_check(members: dict[str, Any], is_rejected: bool) -> Check:
+    function = "check_rejected_embedding" if is_rejected else "check_embedding"
+    return Check([EmbeddingPlan(**members)], "embedding", function, "Embedding", "PLAN, SCRIPT, Embedding")
+
+
+def collectives_check(calls: list[dict[str, Any]], is_rejected: bool) -> Check:
+    plans = [CollectivePlan.read(members) for members in calls]
     for plan in plans:
-        vars(plan).update(combiner=plan.combiner, has_lazy_views=plan.has_lazy_views)
-    fields = {*vars(plans[0]), *(field.name for field in dataclasses.fields(View))}
-    return f"from types import SimpleNamespace as Data\ndef calls():\n    return {literal(plans, fields)}\n"
+        for views in plan.views:
+            for view in views:
+                view.storage = numbers(view.storage)
+    operations = {plan.operation for plan in plans}
+    rows = {("collectives.py", "CALLS"): operations, ("export/runtime/collectives.py", "RESULTS"): operations}
+    if len(plans) == 1 and plans[0].mode == "blocking" and not plans[0].members:
+        return Check(plans, "collectives", "check_call", "COLLECTIVES", "PLAN, SCRIPT, COLLECTIVES", rows)
+    arguments = "[PLAN, *LATER_PLANS], SCRIPT, COLLECTIVES" if plans[1:] else "[PLAN], SCRIPT, COLLECTIVES"
+    return Check(plans, "collectives", "check_sequence", "COLLECTIVES", arguments, rows)
 
 
-def tensor_source(spec: TensorPlan, resumes: bool, device: str) -> str:
-    starts = spec.starts if resumes else spec.starts[:-1]
-    values = literal(starts[0]) if all(start == starts[0] for start in starts) else f"{starts}[start]"
-    layout = "" if spec.strides is None else f", strides={spec.strides}, offset={spec.offset}"
-    tensor = f"make_tensor({values}, {spec.shape}, {spec.dtype!r}{layout})"
-    if spec.strides is None and not spec.dtype.startswith("complex"):
-        tensor = f"torch.tensor({values}, dtype=torch.{spec.dtype}, device={device!r}).view({spec.shape})"
-    forms = {"buffer": "{}", "trained": "nn.Parameter({})", "frozen": "nn.Parameter({}, requires_grad=False)"}
-    return forms[spec.role].format(tensor)
+CHECKS = {"train": training_check, "embedding": embedding_check, "collective": collectives_check}
 
 
-def model_source(plan: Plan) -> str:
-    resumes = plan.resume_after is not None
-    lines = [f"t{index} = {tensor_source(spec, resumes, plan.device)}" for index, spec in enumerate(plan.tensors)]
-    for index, layer in enumerate(plan.layers):
-        name, arguments = layer.constructor(plan.tensors)
-        name = f"nn.{name}" if name in ("Linear", "Embedding", "LayerNorm") else name
-        settings = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
-        tensors = ", ".join(f"t{tensor}" for tensor in layer.tensors)
-        module = f"{name}({tensors})" if not arguments else f"holding({name}({settings}), {tensors})"
-        lines.append(f"layer{index} = {module}")
-    lines.append(f"return Model({', '.join(f'layer{index}' for index in range(len(plan.layers)))})")
-    return "def make_model(start):\n" + "".join(f"    {line}\n" for line in lines)
+def code_for(row: Row, check: Check, script: Script) -> str:
+    subject = SourceFile(row.file)
+    require_scriptable(row, subject, check)
+    changes_plan = any(may_change_plan(statement.node) for statement in subject.statements)
+    linker = Linker([] if changes_plan else check.plans)
+    linker.files[row.file] = subject
+    for (file, table), keys in check.rows.items():
+        linker.file(WORKER / file).keep_rows(table, keys)
+    for name in row.precomputed:
+        precompute(linker.definer(subject, name), name, check.plans[0])
+    # A plan is a literal of all its members, so the script needs none of their classes.
+    plan_file = linker.file(WORKER / "plan.py")
+    records = [name for name, member in vars(plan_module).items() if dataclasses.is_dataclass(member)]
+    linker.provided = {(plan_file, name) for name in records}
+
+    data = SourceFile(WORKER / "export/data.py", data_source(check, script, records))
+    main = SourceFile(WORKER / "export/main.py", main_source(row, subject, check))
+    linker.files[data.path] = data
+    linker.enter(main)
+    imports, definitions = linker.statements(main)
+
+    head = import_lines([statement for statement in imports if is_future_import(statement)])
+    if row.device_variable:
+        head.append(f"import os; os.environ.setdefault({row.device_variable!r}, {check.plans[0].device!r})")
+    head += import_lines([statement for statement in imports if not is_future_import(statement)])
+    head.append("from types import SimpleNamespace\n")
+    head.append(" = ".join([*(name for name in records if name in linker.origins), "SimpleNamespace"]))
+    head += left_out_lines(linker.left_out())
+    return "\n\n".join(["\n".join(head), *(statement.text for statement in definitions)]) + "\n"
+
+
+def require_scriptable(row: Row, subject: SourceFile, check: Check) -> None:
+    if not subject.binders(check.tested):
+        raise Unexportable(f"{row.name} has no {check.tested}; choose a subject that has")
+    for statement in subject.statements:
+        if any(isinstance(node, ast.FunctionDef) and node.name == "placements" for node in ast.walk(statement.node)):
+            raise Unexportable(f"{row.name} holds pieces of its weights, and a script compares only whole ones")
+
+
+def precompute(file: SourceFile, name: str, plan: Any) -> None:
+    """Replaces a function of the plan by one that returns what it gives for this plan."""
+    parts = file.path.relative_to(WORKER).with_suffix("").parts
+    module = importlib.import_module(".".join(["", *parts]), plan_module.__package__)
+    start = "    return "
+    file.replace(name, f"def {name}(plan):\n{start}{literal(getattr(module, name)(plan), len(start))}")
+
+
+def data_source(check: Check, script: Script, records: list[str]) -> str:
+    values = {"PLAN": check.plans[0], "LATER_PLANS": check.plans[1:], "SCRIPT": script}
+    lines = [assignment(name, value) for name, value in values.items() if value]
+    used = [name for name in records if any(re.search(rf"\b{name}\(", line) for line in lines)]
+    return "\n".join([f"from ..plan import {', '.join(used)}", *lines])
+
+
+def main_source(row: Row, subject: SourceFile, check: Check) -> str:
+    """The script's last lines, as if they were a file of this folder."""
+    prepares = bool(subject.binders("prepare"))
+    lines = [
+        "from .data import PLAN, SCRIPT" + (", LATER_PLANS" if check.plans[1:] else ""),
+        f"from ..subjects.{row.file.stem} import {check.tested}" + (", prepare" if prepares else ""),
+        f"from .runtime.{check.runtime} import {check.function}",
+        "from .runtime.launch import launch",
+        "def check_rank(folder):",
+    ]
+    if prepares:
+        lines.append("    prepare()")
+    if check.tested == "COLLECTIVES" and row.package != "torch":
+        lines += ["    if hasattr(COLLECTIVES, 'init_distributed'):", "        COLLECTIVES.init_distributed()"]
+    lines += [
+        f"    return {check.function}({check.arguments})",
+        "if __name__ == '__main__':",
+        "    launch(PLAN, SCRIPT, check_rank)",
+    ]
+    return "\n".join(lines)

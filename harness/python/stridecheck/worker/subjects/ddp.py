@@ -6,28 +6,45 @@ import torch
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 
-from ..model import Model
-from ..one_device import widen
+from ..model import Model, widen
 from ..plan import Plan
-from .torch_loop import LACKS, SPEC, TorchLoop
+from .torch_loop import LACKS, SPEC, TorchLoop, flag
 
-CONTRACT = [
-    {
-        "reason": "GradScaler takes no complex gradients",
-        "source": "_amp_foreach_non_finite_check_and_unscale_ in ATen/native/cpu/AmpGradScalerKernels.cpp",
-        "message": "not implemented for 'ComplexFloat'",
-        "when": ["complex", "loss_scaling"],
-    },
-]
-if torch.cuda.is_available():
-    CONTRACT.append(
-        {
-            "reason": "NCCL reduces no sparse tensors",
-            "source": "allreduce_sparse in torch/csrc/distributed/c10d/ProcessGroupNCCL.cpp",
-            "message": "does not support all_reduce with sparse tensors",
-            "when": ["sparse"],
-        }
-    )
+SUBJECT = {
+    "name": "ddp",
+    "description": "PyTorch's DistributedDataParallel, with GradScaler",
+    "suites": ["sharding", "offload", "loss-scaling", "embedding", "checkpoint", "model"],
+}
+
+NO_COMPLEX_SCALING = {
+    "reason": "GradScaler takes no complex gradients",
+    "source": "_amp_foreach_non_finite_check_and_unscale_ in ATen/native/cpu/AmpGradScalerKernels.cpp",
+    "message": "not implemented for 'ComplexFloat'",
+    "when": ["complex", "loss_scaling"],
+}
+NO_SPARSE_ON_NCCL = {
+    "reason": "NCCL reduces no sparse tensors",
+    "source": "allreduce_sparse in torch/csrc/distributed/c10d/ProcessGroupNCCL.cpp",
+    "message": "does not support all_reduce with sparse tensors",
+    "when": ["sparse"],
+}
+CONTRACT = [NO_COMPLEX_SCALING, NO_SPARSE_ON_NCCL] if torch.cuda.is_available() else [NO_COMPLEX_SCALING]
+
+
+def spec() -> dict[str, Any]:
+    return {
+        **SPEC,
+        "options": [
+            {"name": "bucket_size", "is_size": True, "suite": "sharding"},
+            flag("gradient_as_bucket_view"),
+            flag("find_unused_parameters"),
+            flag("sync_each_micro_batch"),
+        ],
+        "communication_dtypes": ["float16", "bfloat16"] if torch.cuda.is_available() else ["float16"],
+        "mixed_dtypes": True,
+        "sparse_gradients": True,
+        "lacks": [*LACKS, ["communication_dtype", "complex|sparse"]],
+    }
 
 
 class MixedPrecision(nn.Module):
@@ -44,24 +61,14 @@ class MixedPrecision(nn.Module):
 
 
 class Engine(TorchLoop):
-    @staticmethod
-    def spec() -> dict[str, Any]:
-        flags = ("gradient_as_bucket_view", "find_unused_parameters", "sync_each_micro_batch")
-        return {
-            **SPEC,
-            "options": [{"name": "bucket_size", "suite": "sharding"}, *({"name": f, "values": [True]} for f in flags)],
-            "communication_dtypes": ["float16", "bfloat16"] if torch.cuda.is_available() else ["float16"],
-            "mixed_dtypes": True,
-            "sparse_gradients": True,
-            "lacks": [*LACKS, ["communication_dtype", "complex|sparse"]],
-        }
-
     def __init__(self, model: Model, plan: Plan, group: Any) -> None:
         self.dtypes = [parameter.dtype for parameter in model.places()]
+        # The option counts float32 elements, and DDP counts mebibytes.
+        bucket_size = plan.options.get("bucket_size")
         wrapped = nn.parallel.DistributedDataParallel(
             MixedPrecision(model) if plan.keeps_masters else model,
             process_group=group,
-            bucket_cap_mb=plan.options.get("bucket_size", 25 << 18) / (1 << 18),
+            bucket_cap_mb=25 if bucket_size is None else bucket_size * 4 / 2**20,
             gradient_as_bucket_view=plan.options.get("gradient_as_bucket_view", False),
             find_unused_parameters=plan.options.get("find_unused_parameters", plan.may_leave_out_parameters),
         )
@@ -71,14 +78,11 @@ class Engine(TorchLoop):
             wrapped.register_comm_hook(group, default_hooks.bf16_compress_hook)
         super().__init__(model, plan, wrapped)
 
-    def without_sync(self) -> Any:
-        return self.wrapped.no_sync()
-
     def weights(self) -> list[torch.Tensor]:
         return [parameter.to(dtype) for parameter, dtype in zip(self.model.places(), self.dtypes, strict=True)]
 
     def stateful(self) -> list[Any]:
-        return [self.model, self.optimizer, self.scaler] if self.plan.scaling else [self.model, self.optimizer]
+        return [self.model, self.optimizer, *self.loop_state.values()]
 
     def save(self, folder: str) -> None:
         if torch.distributed.get_rank() == 0:

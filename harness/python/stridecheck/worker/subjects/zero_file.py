@@ -9,7 +9,7 @@ from typing import Any
 import deepspeed
 import hjson
 
-from ..subject import Unusable
+from ..errors import Unusable
 from .zero_config import SHORT_NAMES, put_options
 
 LARGEST_FILE = 1 << 20

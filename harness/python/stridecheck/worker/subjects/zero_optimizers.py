@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ..subject import Unusable
+from ..errors import Unusable
 
 BUILD = """
 import sys, deepspeed
@@ -15,7 +15,7 @@ for name in sys.argv[1:]:
 
 
 def build(device: str) -> None:
-    """In another process, since building for a GPU starts CUDA. A rank then only loads what is built."""
+    """The build runs in another process, because on a GPU it starts CUDA. A rank then only loads what is built."""
     # DeepSpeed installs ninja beside its Python, and looks for it on PATH at every load.
     os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
     command = [sys.executable, "-c", BUILD, "CPUAdamBuilder", "FusedAdamBuilder"]

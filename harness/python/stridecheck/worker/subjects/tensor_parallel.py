@@ -10,6 +10,12 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, parallel
 
 from ..plan import EmbeddingPlan
 
+SUBJECT = {
+    "name": "tensor-parallel",
+    "description": "PyTorch's row- and column-wise embeddings, and loss_parallel",
+    "suites": ["embedding"],
+}
+
 CONTRACT = [
     {
         "reason": "loss_parallel has no label smoothing",

@@ -7,7 +7,20 @@ import torch
 
 from ..model import Model
 from ..plan import Plan
-from .zero_config import CALL_OPTIONS, TOP_OPTIONS, ZERO_OPTIONS, deepspeed_config
+from . import zero_optimizers
+from .zero_config import deepspeed_config
+from .zero_options import CALL_OPTIONS, OWN_OPTIMIZER, TOP_OPTIONS, ZERO_OPTIONS
+
+SUBJECT = {
+    "name": "deepspeed",
+    "description": "DeepSpeed's engine, ZeRO stages 0 to 3",
+    "package": "deepspeed",
+    "suites": ["sharding", "offload", "loss-scaling", "embedding", "checkpoint", "model"],
+    "reads_config": True,
+    "device_variable": "DS_ACCELERATOR",
+    "prepares_package": True,
+    "precomputed": ["deepspeed_config"],
+}
 
 CONTRACT = [
     {
@@ -38,15 +51,20 @@ def prepare() -> None:
         deepspeed.get_accelerator().is_fp16_supported = lambda: True
 
 
-def workarounds(device: str, is_subject: bool) -> list[str]:
-    on_cpu = ["DeepSpeed's shared-memory all-reduce is off", "DeepSpeed is told that this CPU has float16"]
-    in_engine = [
+def package_workarounds(device: str) -> list[str]:
+    """What `prepare` changes, for the report."""
+    if device != "cpu":
+        return []
+    return ["DeepSpeed's shared-memory all-reduce is off", "DeepSpeed is told that this CPU has float16"]
+
+
+def workarounds(device: str) -> list[str]:
+    return [
         "torch's optimizers are allowed (zero_allow_untested_optimizer, zero_force_ds_cpu_optimizer)",
         "reduce_bucket_size is at most twice the model, or 4096; allgather_bucket_size is made even",
         "an overflow at the minimum loss scale is skipped, not raised (raise_error_at_min_scale)",
         "step() runs under no_grad, which DeepSpeed 0.18.7 to 0.18.9 need",
     ]
-    return (on_cpu if device == "cpu" else []) + (in_engine if is_subject else [])
 
 
 def has_option(name: str) -> bool:
@@ -57,33 +75,59 @@ def has_option(name: str) -> bool:
     return name.partition(".")[0] in keys
 
 
-class Engine:
-    @staticmethod
-    def spec() -> dict[str, Any]:
-        options = [*(row for row in (*ZERO_OPTIONS, *TOP_OPTIONS) if has_option(row[0])), *CALL_OPTIONS]
-        return {
-            "options": [
-                {"name": "stage", "values": [0, 1, 2, 3], "is_path": True},
-                *(dict(zip(("name", "values", "needs", "suite"), row, strict=True)) for row in options),
-            ],
-            "compute_dtypes": ["float16", "bfloat16"],
-            "accumulation_dtypes": ["float32"],
-            "communication_dtypes": ["float32", "float16", "bfloat16"],
-            "optimizers": ["sgd", "adam", "adamw"],
-            "momentum_and_decay": True,
-            "clips": True,
-            "scales_loss": True,
-            "unused_gradient_is_zero": True,
-            "scale_grows_late": True,
-            "spreads_buffers": False,
-            "lacks": [
-                ["loss_scaling", "!float16"],
-                ["odd_scale"],
-                ["manual_boundary", "managed_gradient_accumulation=false"],
-                ["own_optimizer", "!adaptive"],
-            ],
-        }
+def spec() -> dict[str, Any]:
+    config_options = [*ZERO_OPTIONS, *TOP_OPTIONS]
+    present = [option for option in config_options if has_option(option.name)]
+    absent = [option for option in config_options if option not in present]
+    return {
+        "options": [
+            {"name": "stage", "values": [0, 1, 2, 3], "is_size": False, "is_path": True},
+            *(option._asdict() for option in present + CALL_OPTIONS),
+        ],
+        "absent_options": [option.name for option in [*absent, OWN_OPTIMIZER]],
+        "compute_dtypes": ["float16", "bfloat16"],
+        "accumulation_dtypes": ["float32"],
+        "communication_dtypes": ["float32", "float16", "bfloat16"],
+        "optimizers": ["sgd", "adam", "adamw"],
+        "momentum_and_decay": True,
+        "clips": True,
+        "scales_loss": True,
+        "unused_gradient_is_zero": True,
+        "scale_grows_late": True,
+        "spreads_buffers": False,
+        "lacks": [
+            ["loss_scaling", "!float16"],
+            ["odd_scale"],
+            ["manual_boundary", "managed_gradient_accumulation=false"],
+            ["own_optimizer", "!adaptive"],
+        ],
+    }
 
+
+def uses_own_optimizers(settings: dict[str, Any]) -> bool:
+    return bool(settings.get("own_optimizers")) or OWN_OPTIMIZER.name in settings.get("case_options", [])
+
+
+def prepare_run(settings: dict[str, Any]) -> None:
+    if uses_own_optimizers(settings):
+        zero_optimizers.build(settings["device"])
+
+
+def apply_settings(spec: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    """The spec under `--config` and `--own-optimizers`."""
+    if settings.get("config"):
+        from .zero_file import pin_config
+
+        spec = pin_config(spec, settings["config"], notes)
+    if uses_own_optimizers(settings):
+        spec["options"].append(OWN_OPTIMIZER._asdict())
+        spec["absent_options"].remove(OWN_OPTIMIZER.name)
+        if settings.get("config"):
+            spec["pinned"]["engine"][OWN_OPTIMIZER.name] = True
+    return spec
+
+
+class Engine:
     def __init__(self, model: Model, plan: Plan, group: Any) -> None:
         self.plan = plan
         self.model = model
@@ -99,19 +143,18 @@ class Engine:
         optimizer = self.engine.optimizer
         if self.plan.scaling is not None and hasattr(optimizer, "loss_scaler"):
             optimizer.loss_scaler.raise_error_at_min_scale = False
+        # A managed engine counts the micro-batches itself, and expects step() after each one.
+        is_managed = self.plan.options.get("managed_gradient_accumulation", True)
+        is_manual = self.plan.options.get("manual_boundary", False)
         losses: list[float] = []
-        for batch in batches:
-            if self.plan.options.get("managed_gradient_accumulation", True) and (
-                self.plan.sets_windows_by_hand or self.plan.options.get("manual_boundary")
-            ):
-                self.engine.set_gradient_accumulation_boundary(len(losses) + 1 == len(batches))
+        for index, batch in enumerate(batches):
+            is_last = index == len(batches) - 1
+            if is_managed and (is_manual or self.plan.sets_windows_by_hand):
+                self.engine.set_gradient_accumulation_boundary(is_last)
             loss = self.engine(batch)
             losses.append(loss.item())
             self.engine.backward(loss)
-            if (
-                self.plan.options.get("managed_gradient_accumulation", True)
-                and not self.plan.options.get("manual_boundary")
-            ) or len(losses) == len(batches):
+            if is_last or (is_managed and not is_manual):
                 with torch.no_grad():
                     self.engine.step()
         if self.plan.scaling is None:
@@ -127,7 +170,7 @@ class Engine:
         if self.plan.options.get("stage") != 3:
             return list(self.model.places())
         weights = []
-        # One at a time: given several, older releases wait only for the last, and Gloo may finish in any order.
+        # They are gathered one at a time, because older releases wait only for the last of several.
         for parameter in self.model.places():
             with deepspeed.zero.GatheredParameters(parameter):
                 weights.append(parameter.detach().clone())
@@ -141,16 +184,3 @@ class Engine:
 
     def close(self) -> None:
         self.engine.destroy()
-
-
-def with_settings(spec: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
-    """The spec under `--config` and `--own-optimizers`."""
-    from .zero_file import pin_config
-
-    if settings["config"]:
-        spec = pin_config(spec, settings["config"], notes)
-    if settings["own_optimizers"]:
-        spec["options"].append({"name": "own_optimizer", "values": [True], "needs": ["adaptive"]})
-        if settings["config"]:
-            spec["pinned"]["engine"]["own_optimizer"] = True
-    return spec

@@ -11,10 +11,17 @@ from torch.distributed import checkpoint, fsdp
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import DeviceMesh
 
-from ..model import Model
-from ..one_device import widen
+from ..model import Model, widen
 from ..plan import Plan
-from .torch_loop import LACKS, SPEC, TorchLoop
+from .torch_loop import LACKS, SPEC, TorchLoop, flag
+
+SUBJECT = {
+    "name": "fsdp2",
+    "description": "PyTorch's fully_shard, with mixed precision, CPU offload and distributed checkpoints",
+    "suites": ["sharding", "offload", "loss-scaling", "embedding", "checkpoint", "model"],
+    # On GPUs it needs Gloo as well, because shards that are offloaded are gathered on the CPU.
+    "backends": {"cuda": "cpu:gloo,cuda:nccl"},
+}
 
 CONTRACT = [
     {
@@ -32,6 +39,35 @@ CONTRACT = [
 ]
 
 
+def spec() -> dict[str, Any]:
+    has_gpu = torch.cuda.is_available()
+    options = [
+        flag("shard_each_layer", suite="sharding"),
+        {"name": "reshard_after_forward", "values": [True, False], "is_size": False, "suite": "sharding"},
+        flag("sync_each_micro_batch"),
+        flag("cpu_offload", suite="offload"),
+    ]
+    if has_gpu:
+        options.append(flag("pin_memory", suite="offload", needs=["cpu_offload"]))
+    return {
+        **SPEC,
+        "options": options,
+        "absent_options": [] if has_gpu else ["pin_memory"],
+        "communication_dtypes": ["float32", "float16", "bfloat16"],
+        "lacks": [
+            *LACKS,
+            # FSDP2 broadcasts no weights, because its manual has each rank start from the same seed.
+            ["ranks_start_apart"],
+            # An unused gradient is then zero or absent, by whether the rest of its group was used.
+            ["momentum|weight_decay|adaptive", "unused_by_rank|routed"],
+        ],
+    }
+
+
+def whole(tensor: Any) -> Any:
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
 def blocks(model: Model) -> list[nn.Module]:
     """The items of each ModuleList, innermost first. One that shares a parameter must be left to the root."""
     uses = collections.Counter(parameter for _, parameter in model.named_parameters(remove_duplicate=False))
@@ -40,35 +76,15 @@ def blocks(model: Model) -> list[nn.Module]:
 
 
 class Engine(TorchLoop):
-    @staticmethod
-    def spec() -> dict[str, Any]:
-        pins = [{"name": "pin_memory", "values": [True], "suite": "offload", "needs": ["cpu_offload"]}]
-        return {
-            **SPEC,
-            "options": [
-                {"name": "shard_each_layer", "values": [True], "suite": "sharding"},
-                {"name": "reshard_after_forward", "values": [True, False], "suite": "sharding"},
-                {"name": "sync_each_micro_batch", "values": [True]},
-                {"name": "cpu_offload", "values": [True], "suite": "offload"},
-                *(pins if torch.cuda.is_available() else []),
-            ],
-            "communication_dtypes": ["float32", "float16", "bfloat16"],
-            "lacks": [
-                *LACKS,
-                ["ranks_start_apart"],  # Its manual has each rank start from the same seed.
-                # An unused gradient is then zero or absent, by whether the rest of its group was used.
-                ["momentum|weight_decay|adaptive", "unused_by_rank|routed"],
-            ],
-        }
-
     def __init__(self, model: Model, plan: Plan, group: Any) -> None:
         self.group = group
         settings: dict[str, Any] = {"mesh": DeviceMesh.from_group(group, plan.device)}
         if plan.keeps_masters:
             widen(model)
         if plan.dtype != "float32" or plan.communication_dtype is not None:
-            dtypes = getattr(torch, plan.dtype), getattr(torch, plan.communication_dtype or plan.dtype)
-            settings["mp_policy"] = fsdp.MixedPrecisionPolicy(*dtypes, cast_forward_inputs=False)
+            param_dtype = getattr(torch, plan.dtype)
+            reduce_dtype = getattr(torch, plan.communication_dtype or plan.dtype)
+            settings["mp_policy"] = fsdp.MixedPrecisionPolicy(param_dtype, reduce_dtype, cast_forward_inputs=False)
         if "reshard_after_forward" in plan.options:
             settings["reshard_after_forward"] = plan.options["reshard_after_forward"]
         if plan.options.get("cpu_offload"):
@@ -86,15 +102,19 @@ class Engine(TorchLoop):
         yield
         self.wrapped.set_requires_gradient_sync(True)
 
-    def whole(self, tensor: Any) -> Any:
-        return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+    def gradients(self) -> list[torch.Tensor | None]:
+        return [None if parameter.grad is None else whole(parameter.grad).clone() for parameter in self.model.places()]
+
+    def clip_gradients(self) -> Any:
+        return whole(super().clip_gradients())
 
     def weights(self) -> list[torch.Tensor]:
-        return [self.whole(parameter).to(getattr(torch, self.plan.dtype)) for parameter in self.model.places()]
+        return [whole(parameter).to(getattr(torch, self.plan.dtype)) for parameter in self.model.places()]
 
     def state(self) -> dict[str, Any]:
-        state = dict(zip(("model", "optimizer"), get_state_dict(self.model, self.optimizer), strict=True))
-        return {**state, "scaler": self.scaler.state_dict()} if self.plan.scaling is not None else state
+        model_state, optimizer_state = get_state_dict(self.model, self.optimizer)
+        loop_state = {name: part.state_dict() for name, part in self.loop_state.items()}
+        return {"model": model_state, "optimizer": optimizer_state, **loop_state}
 
     def save(self, folder: str) -> None:
         checkpoint.save(self.state(), checkpoint_id=folder, process_group=self.group)
@@ -103,5 +123,5 @@ class Engine(TorchLoop):
         state = self.state()
         checkpoint.load(state, checkpoint_id=folder, process_group=self.group)
         set_state_dict(self.model, self.optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"])
-        if self.plan.scaling is not None:
-            self.scaler.load_state_dict(state["scaler"])
+        for name, part in self.loop_state.items():
+            part.load_state_dict(state[name])

@@ -1,0 +1,107 @@
+"""The answer to a `describe` request: what the subject can do, and under which versions and workarounds."""
+
+import sys
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .catalogue import built_in_rows
+from .collectives import operations_of
+from .errors import Unusable
+from .own_model import describe_model
+from .subject import Subject
+from .torch_settings import torch_workarounds
+
+KEYWORDS = ("group", "async_op")
+
+
+def describe(subject: Subject, settings: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return description_of(subject, settings)
+    except Unusable as problem:
+        return {"problem": str(problem)}
+
+
+def description_of(subject: Subject, settings: dict[str, Any]) -> dict[str, Any]:
+    engine = getattr(subject.module, "Engine", None)
+    embedding = getattr(subject.module, "Embedding", None)
+    is_backend = subject.row is not None and subject.row.is_backend
+    versions = imported_versions()
+    packages = ", ".join(f"{package} {version}" for package, version in versions.items())
+    notes = [f"Python {sys.version.split()[0]}, {packages}"]
+    return {
+        "versions": versions,
+        "notes": notes,
+        "workarounds": torch_workarounds(settings["device"]) + subject.workarounds,
+        "collectives": operations_of(subject.collectives),
+        "collective_abilities": abilities_of(subject.collectives, is_backend),
+        "is_backend": is_backend,
+        "backend_has": backend_abilities(settings["device"]),
+        "engine": spec_of(subject, engine, settings, notes) if engine else None,
+        "resumes": hasattr(engine, "save") and hasattr(engine, "load"),
+        "embedding": [name for name in ("lookup", "cross_entropy") if hasattr(embedding, name)],
+        "resizes": hasattr(embedding, "resize"),
+        "contract": getattr(subject.module, "CONTRACT", []),
+        "parameters": describe_model(subject.build_own_model) if subject.build_own_model else [],
+    }
+
+
+def imported_versions() -> dict[str, str]:
+    """The version of PyTorch, and of each built-in subject's package that this process has imported."""
+    packages = dict.fromkeys(["torch", *(row.package for row in built_in_rows())])
+    return {name: sys.modules[name].__version__.partition("+")[0] for name in packages if name in sys.modules}
+
+
+def spec_of(subject: Subject, engine: Any, settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    """A built-in subject declares its spec outside its class, which keeps the spec out of exported scripts."""
+    declare = subject.hook("spec") or getattr(engine, "spec", None)
+    spec: dict[str, Any] = declare() if declare else {}
+    if apply_settings := subject.hook("apply_settings"):
+        spec = apply_settings(spec, settings, notes)
+    return spec if settings.get("signatures") else without_new_keys(spec)
+
+
+def without_new_keys(spec: dict[str, Any]) -> dict[str, Any]:
+    """A driver that asks for no signatures rejects `is_size` and `absent_options`."""
+    options = []
+    for option in spec.get("options", []):
+        options.append({key: value for key, value in option.items() if key != "is_size"})
+        if option.get("is_size") is False and option["name"].endswith("_size"):
+            options[-1]["needs"] = ["never"]
+    return {**{key: value for key, value in spec.items() if key != "absent_options"}, "options": options}
+
+
+def abilities_of(comm: Any, is_backend: bool) -> dict[str, Any]:
+    """A user's module lists the keywords that it honours, because a signature cannot tell."""
+    keywords = KEYWORDS if is_backend else getattr(comm, "KEYWORDS", ())
+    if not isinstance(keywords, list | tuple | set) or not set(keywords) <= set(KEYWORDS):
+        raise Unusable(f"KEYWORDS is {keywords!r}; make it a list of any of {KEYWORDS}")
+    coalesced = ["all_reduce"] if hasattr(comm, "all_reduce_coalesced") else []
+    if comm is dist:
+        coalesced += ["all_gather_into_tensor", "reduce_scatter_tensor"]
+    return {
+        "spec": {"sub_groups": "group" in keywords},
+        "coalesced": coalesced,
+        "asynchronous": operations_of(comm) if "async_op" in keywords else [],
+    }
+
+
+def backend_abilities(device: str) -> dict[str, bool]:
+    """What the backend has only in some releases, or only on some GPUs."""
+    if device == "cuda":
+        return {"all_to_all": True, "float8": torch.cuda.get_device_capability() >= (9, 0)}
+    return {"all_to_all": gloo_has_all_to_all(), "float8": True}
+
+
+def gloo_has_all_to_all() -> bool:
+    """It tries the call, because a nightly's version number does not say which commits it has."""
+    inputs = [torch.zeros(1) for _ in range(dist.get_world_size())]
+    outputs = [torch.zeros(1) for _ in inputs]
+    try:
+        dist.all_to_all(outputs, inputs)
+    except RuntimeError as error:
+        if "does not support alltoall" in str(error):
+            return False
+        raise
+    return True

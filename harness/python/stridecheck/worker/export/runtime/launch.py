@@ -1,0 +1,50 @@
+"""Starts a script's ranks, and turns what they find into its exit status."""
+
+import faulthandler
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as mp
+
+from ...plan import Script
+from ...torch_settings import configure_torch
+
+
+def choose_gpu(rank: int, processes: int) -> None:
+    gpu = rank % torch.cuda.device_count()
+    os.environ["LOCAL_RANK"] = str(gpu)
+    if torch.cuda.device_count() < processes:
+        # NCCL lets ranks share a GPU only if it takes them to be on different hosts.
+        os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+    torch.cuda.set_device(gpu)
+
+
+def run_rank(rank: int, plan: Any, script: Script, check: Callable[[str], bool], folder: str) -> None:
+    faulthandler.dump_traceback_later(30 if plan.device == "cpu" else 60, exit=True)
+    os.environ.update(LOCAL_RANK=str(rank), GLOO_SOCKET_IFNAME="lo")
+    if plan.device == "cuda":
+        choose_gpu(rank, script.processes)
+    configure_torch(plan.device)
+    torch.set_printoptions(precision=9 if script.tolerances else 4)
+    dist.init_process_group(script.backend, f"file://{folder}/store", rank=rank, world_size=script.processes)
+    is_right = check(folder)
+    dist.barrier()
+    os._exit(0 if script.rejection or is_right else 1)
+
+
+def launch(plan: Any, script: Script, check: Callable[[str], bool]) -> None:
+    """Exits 1 if a rank is wrong, raises, dies or hangs. If one device rejects the input, a rank must raise."""
+    method = "fork" if plan.device == "cpu" else "spawn"
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            mp.start_processes(run_rank, (plan, script, check, folder), script.processes, start_method=method)
+        except (mp.ProcessExitedException, mp.ProcessRaisedException) as failure:
+            print(failure)
+            sys.exit(0 if script.rejection and isinstance(failure, mp.ProcessRaisedException) else 1)
+    if script.rejection:
+        sys.exit("WRONG: got no error, expected one: " + script.rejection)

@@ -1,0 +1,36 @@
+"""A script's check of a training case."""
+
+from typing import Any
+
+# Every optimizer imports this at its first use. Importing it before the ranks fork takes its seconds only once.
+import torch._dynamo  # noqa: F401
+import torch.distributed as dist
+
+from ...model import make_model
+from ...one_device import on_one_device
+from ...plan import Plan, Script
+from ...training import on_ranks
+from .compare import agrees
+
+
+def check_training(plan: Plan, script: Script, engine_class: Any, folder: str) -> bool:
+    references = list(on_one_device(plan, make_model))
+    results = []
+    for step, got in enumerate(on_ranks(plan, make_model, engine_class, folder)):
+        if step > script.last_step:
+            continue
+        expected = references[step]
+        if "losses" in got:
+            expected["losses"] = expected["losses"][plan.data_indices[dist.get_rank()]]
+        if plan.has_buffers:
+            expected["buffers"] = list(make_model(plan, 0).buffers())
+        for key in sorted(got.keys() & expected.keys()):
+            pairs = zip(got[key], expected[key], strict=True) if type(got[key]) is list else [(got[key], expected[key])]
+            results += [agrees(script, f"step {step} {key}[{index}]", *pair) for index, pair in enumerate(pairs)]
+    return all(results)
+
+
+def check_rejected_training(plan: Plan, script: Script, engine_class: Any, folder: str) -> bool:
+    """One device rejects this input, so the engine is wrong if it gets to the end."""
+    list(on_ranks(plan, make_model, engine_class, folder))
+    return False

@@ -1,0 +1,56 @@
+"""Turns the reports of a training run into an observation. Snapshot 0 is the start, and snapshot N follows step N."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .model import MakeModel
+from .observation import Observation
+from .one_device import on_one_device
+from .own_model import Rounding
+from .plan import Plan
+
+# A report's lists of tensors, and what one of their items is called in an observation.
+TENSOR_LISTS = {"weights": "weight", "buffers": "buffer", "gradients": "gradient"}
+NUMBERS = ("loss_scale", "optimizer_steps", "gradient_norm")
+
+
+def observe(reports: Iterable[dict[str, Any]]) -> Observation:
+    observation = Observation(notes={"steps": {}})
+    for snapshot, report in enumerate(reports):
+        for key, item in TENSOR_LISTS.items():
+            for index, tensor in enumerate(report.get(key, [])):
+                if tensor is not None:
+                    observation.tensors[f"{snapshot}/{item}/{index}"] = tensor.detach().to_dense().clone()
+        observation.notes["steps"][str(snapshot)] = notes_of(report)
+        if "placements" in report:
+            observation.notes["placements"] = report["placements"]
+    return observation
+
+
+def notes_of(report: dict[str, Any]) -> dict[str, Any]:
+    numbers = {key: float(report[key]) for key in NUMBERS if report.get(key) is not None}
+    return {
+        "losses": [float(loss) for loss in report.get("losses", [])],
+        "skipped": bool(report.get("skipped")),
+        "has_gradients": "gradients" in report,
+        **numbers,
+    }
+
+
+def one_device_as_rank(plan: Plan, make_model: MakeModel, rank: int) -> Iterator[dict[str, Any]]:
+    """The reports of one device, in the form in which a right engine would give them on this rank."""
+    buffers = list(make_model(plan, 0).buffers()) if plan.has_buffers else []
+    for snapshot, report in enumerate(on_one_device(plan, make_model)):
+        took_part = snapshot > 0 and rank < plan.worlds[snapshot - 1]
+        losses = report["losses"][plan.data_indices[rank]] if took_part else []
+        yield {**report, "losses": losses, "buffers": buffers}
+
+
+def observe_shadow(plan: Plan, make_model: MakeModel, shadow: int) -> Observation:
+    rounding = Rounding(plan, shadow)
+    reports = list(on_one_device(plan, make_model, rounding))
+    for report in reports:
+        report["losses"] = [loss for losses in report.get("losses", []) for loss in losses]
+    observation = observe(reports)
+    observation.notes["may_overflow_in"] = sorted(rounding.may_overflow_in)
+    return observation

@@ -1,0 +1,65 @@
+"""DeepSpeed's options. An option's name is its config key, with dots and without `zero_optimization.`"""
+
+from typing import Any, NamedTuple
+
+
+class Option(NamedTuple):
+    name: str
+    # The values other than DeepSpeed's default. One that is listed twice is drawn twice as often.
+    values: list[Any]
+    # The condition under which it has any effect.
+    needs: list[str]
+    # The suite that draws it most.
+    suite: str = ""
+    # Whether it is drawn at and around the parameters' element counts.
+    is_size: bool = False
+
+
+ZERO = ["stage=1|stage=2|stage=3"]
+FLAT = ["stage=1|stage=2"]
+THREE = ["stage=3"]
+BOTH = [True, False]
+
+# These are keys of the section `zero_optimization`.
+ZERO_OPTIONS = [
+    Option("offload_optimizer.device", ["cpu"], ZERO, "offload"),
+    Option("offload_optimizer.pin_memory", BOTH, ["offload_optimizer.device=cpu"], "offload"),
+    Option("offload_param.device", ["cpu"], THREE, "offload"),
+    Option("offload_param.pin_memory", BOTH, ["offload_param.device=cpu"], "offload"),
+    Option("overlap_comm", BOTH, ZERO),
+    Option("contiguous_gradients", [False], ZERO),
+    Option("reduce_scatter", [False], ZERO),
+    Option("reduce_bucket_size", [], ZERO, "sharding", is_size=True),
+    Option("use_multi_rank_bucket_allreduce", [False], FLAT),
+    Option("allgather_partitions", [False], FLAT),
+    Option("allgather_bucket_size", [], FLAT, "sharding", is_size=True),
+    Option("round_robin_gradients", [True], FLAT),
+    Option("parameter_alignment", [True], FLAT),
+    Option("elastic_checkpoint", [True], [*FLAT, "resume"]),
+    Option("sub_group_size", [], THREE, "sharding", is_size=True),
+    Option("stage3_prefetch_bucket_size", [], THREE, is_size=True),
+    Option("stage3_param_persistence_threshold", [0, 0, 0, 4], THREE, "sharding"),
+    Option("stage3_model_persistence_threshold", [0, 4], THREE),
+    Option("stage3_max_live_parameters", [0, 4], THREE),
+    Option("stage3_max_reuse_distance", [0, 4], THREE),
+    Option("stage3_module_granularity_threshold", [8, 1000], THREE),
+    Option("stage3_use_all_reduce_for_fetch_params", [True], THREE),
+    Option("stage3_allgather_sequential", [True], THREE),
+    Option("memory_efficient_linear", [False], THREE),
+    # These two are never drawn, since they have no values and are no sizes. A config file or a case may set them.
+    Option("zero_hpz_partition_size", [], []),
+    Option("ignore_unused_parameters", [], []),
+]
+# These are keys outside that section.
+TOP_OPTIONS = [
+    Option("prescale_gradients", [True], ["stage=0"]),
+    Option("gradient_predivide_factor", [2], []),
+    Option("managed_gradient_accumulation", [False], []),
+    Option("bf16.immediate_grad_update", [True], ["bfloat16", "stage=1", "accumulation_dtype"]),
+]
+# These choose how the engine is called, and are no config keys.
+CALL_OPTIONS = [
+    Option("zero_init", [True], THREE),
+    Option("manual_boundary", [True], ["accumulation", "!managed_gradient_accumulation=false"]),
+]
+OWN_OPTIMIZER = Option("own_optimizer", [True], ["adaptive"])
