@@ -15,6 +15,8 @@ class Model(nn.Module):
         super().__init__()
         self.plan = plan
         self.layers = nn.ModuleList(modules)
+        # These are found now, because an engine may later hide a layer's parameters.
+        self.spike_targets = [first_parameter_of(layer) for layer in modules] if plan.has_spikes else []
 
     def forward(self, batch: list[Call]) -> torch.Tensor:
         loss = torch.zeros((), device=self.plan.device)
@@ -22,7 +24,7 @@ class Model(nn.Module):
         loss_gradients: list[torch.Tensor] = []
         for call in batch:
             if self.plan.has_spikes and call.spike is not None:
-                plant_spike(self.layers[call.layer], call.spike, loss_gradients)
+                plant_spike(*self.spike_targets[call.layer], call.spike, loss_gradients)
             x = input_of(call, outputs, self.plan.device) if self.plan.has_inputs else None
             outputs.append(self.layers[call.layer](x))
             loss = loss + loss_of(call, outputs[-1])
@@ -66,10 +68,15 @@ def loss_of(call: Call, output: torch.Tensor) -> torch.Tensor:
     return (output * weighting.view(output.shape)).sum()
 
 
-def plant_spike(layer: nn.Module, spike: tuple[int, str], loss_gradients: list[torch.Tensor]) -> None:
-    """Adds a value, times the loss's own gradient, to one element of the gradient of the layer's first parameter."""
-    element, value = spike
+def first_parameter_of(layer: nn.Module) -> tuple[nn.Module, str]:
+    """The module that holds it, and its name there."""
     path, _, name = next(layer.named_parameters())[0].rpartition(".")
+    return layer.get_submodule(path), name
+
+
+def plant_spike(holder: nn.Module, name: str, spike: tuple[int, str], loss_gradients: list[torch.Tensor]) -> None:
+    """Adds a value, times the loss's own gradient, to one element of the gradient of the holder's parameter."""
+    element, value = spike
     handles: list[Any] = []
 
     def add_spike(gradient: torch.Tensor) -> torch.Tensor:
@@ -84,7 +91,7 @@ def plant_spike(layer: nn.Module, spike: tuple[int, str], loss_gradients: list[t
         handles.pop().remove()
         handles.append(getattr(module, name).register_hook(add_spike))
 
-    handles.append(layer.get_submodule(path).register_forward_hook(watch_weight, prepend=True))
+    handles.append(holder.register_forward_hook(watch_weight, prepend=True))
 
 
 def with_strides(tensor: torch.Tensor, strides: list[int], offset: int) -> torch.Tensor:

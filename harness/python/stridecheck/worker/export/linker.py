@@ -124,7 +124,8 @@ class Linker:
 
     def statements(self, start: SourceFile) -> tuple[list[Statement], list[Statement]]:
         """The imports that can go first, and all the rest. An import that follows other code stays behind it."""
-        imports, rest = [], []
+        imports: list[Statement] = []
+        rest: list[Statement] = []
         for file in self.ordered(start):
             follows_code = False
             for statement in file.statements:

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import importlib
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +90,11 @@ def collectives_check(calls: list[dict[str, Any]], is_rejected: bool) -> Check:
     return Check(plans, "collectives", "check_sequence", "COLLECTIVES", arguments, rows)
 
 
-CHECKS = {"train": training_check, "embedding": embedding_check, "collective": collectives_check}
+CHECKS: dict[str, Callable[[Any, bool], Check]] = {
+    "train": training_check,
+    "embedding": embedding_check,
+    "collective": collectives_check,
+}
 
 
 def code_for(row: Row, check: Check, script: Script) -> str:
