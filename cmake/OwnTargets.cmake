@@ -16,6 +16,11 @@ add_library(own_settings INTERFACE)
 target_compile_options(own_settings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wconversion;$<$<BOOL:${STRIDECHECK_WERROR}>:-Werror>>")
 
+foreach(library stridecheck_compiled_core stridecheck_compiled)
+  target_link_libraries(${library} PRIVATE own_settings)
+  set_target_properties(${library} PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF)
+endforeach()
+
 get_target_property(torch_folder stridecheck::torch INTERFACE_LINK_DIRECTORIES)
 
 add_library(own_torch INTERFACE)
@@ -52,7 +57,7 @@ endfunction()
 
 # An empty library where the kernels cannot run, so that each program links it alike.
 if(compiles_kernels AND TARGET stridecheck::cuda)
-  add_library(large_cases OBJECT ${PROJECT_SOURCE_DIR}/harness/large_cases.cu)
+  add_library(large_cases OBJECT ${PROJECT_SOURCE_DIR}/harness/subjects/large_cases.cu)
   stridecheck_use_kernels(large_cases)
 else()
   add_library(large_cases INTERFACE)

@@ -1,36 +1,29 @@
 find_package(CLI11 2.5 REQUIRED PATHS ${stridecheck_bundle}/libraries)
 
 # The shipped known lists are compiled in, so the program needs no file beside it.
-file(GLOB known_lists CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/properties/known/*.json)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${known_lists})
-set(shipped_entries "")
-foreach(list IN LISTS known_lists)
-  cmake_path(GET list FILENAME name)
-  file(READ ${list} text)
-  string(APPEND shipped_entries "      {\"${name}\", R\"json(${text})json\"},\n")
-endforeach()
-configure_file(shipped_lists.cpp.in shipped_lists.cpp @ONLY)
+function(stridecheck_shipped_lists source)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  set(shipped_entries "")
+  foreach(list IN LISTS ARGN)
+    cmake_path(GET list FILENAME name)
+    file(READ ${list} text)
+    string(APPEND shipped_entries "      {\"${name}\", R\"json(${text})json\"},\n")
+  endforeach()
+  configure_file(cli/shipped_lists.cpp.in ${source} @ONLY)
+  set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -Wno-overlength-strings)
+endfunction()
 
-# Only the suite files, bridge/subjects.cpp, nccl_raw/entry.cpp and machine.cpp include LibTorch.
-set(unhurried main.cpp run_commands.cpp info_commands.cpp export_command.cpp catalogue.cpp machine.cpp bridge/interpreter.cpp)
-add_executable(stridecheck training_suites.cpp collectives_suite.cpp bridge/subjects.cpp nccl_raw/entry.cpp ${unhurried}
+file(GLOB known_lists CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/properties/known/*.json)
+stridecheck_shipped_lists(${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp ${known_lists})
+
+# Both editions of the program share these, which need no LibTorch. Only checks.cpp is on the path of each case.
+add_library(driver_objects OBJECT bridge/checks.cpp bridge/host.cpp bridge/interpreter.cpp bridge/scripts.cpp
+  cli/catalogue.cpp cli/export_command.cpp cli/info_commands.cpp cli/main.cpp cli/run_commands.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp)
-target_include_directories(stridecheck PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(stridecheck PRIVATE own_torch large_cases CLI11::CLI11)
-if(TARGET stridecheck::cuda)
-  # The copy that LibTorch loads goes first: a process holds only one.
-  find_library(nccl_library libnccl.so.2 HINTS ${torch_folder}/../../nvidia/nccl/lib ${torch_folder} NO_CMAKE_PATH NO_CACHE)
-  get_target_property(nccl_version stridecheck_nccl_headers STRIDECHECK_NCCL_VERSION)
-  if(nccl_library AND nccl_version GREATER_EQUAL 22800)
-    find_package(CUDAToolkit REQUIRED)
-    target_link_libraries(stridecheck PRIVATE ${nccl_library} CUDA::cudart_static)
-    set_source_files_properties(nccl_raw/entry.cpp PROPERTIES COMPILE_DEFINITIONS STRIDECHECK_RAW_NCCL)
-    set_target_properties(stridecheck PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  endif()
-endif()
-set_source_files_properties(training_suites.cpp bridge/subjects.cpp nccl_raw/entry.cpp PROPERTIES COMPILE_OPTIONS -O1)
-set_source_files_properties(${unhurried} PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp PROPERTIES COMPILE_OPTIONS -Wno-overlength-strings)
+target_include_directories(driver_objects PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/cli)
+target_link_libraries(driver_objects PUBLIC own_settings stridecheck_compiled_core PRIVATE CLI11::CLI11)
+target_compile_options(driver_objects PRIVATE -O0)
+set_source_files_properties(bridge/checks.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 # The program finds the Python worker from its own place, which is the same in the build tree as when installed.
 set(STRIDECHECK_PYTHON python3 CACHE STRING "The Python for Python subjects, where python3 lacks what they need")
@@ -41,3 +34,25 @@ set_source_files_properties(bridge/interpreter.cpp PROPERTIES
   COMPILE_DEFINITIONS "WORKER_FOLDER=\"${worker_folder}\";BUNDLED_PYTHON=\"${bundled_python}\";BUILD_PYTHON=\"${STRIDECHECK_PYTHON}\"")
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${worker_home})
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/stridecheck ${PROJECT_BINARY_DIR}/${worker_home}/stridecheck SYMBOLIC)
+
+# The linker keeps the first copy of an inline function, so the optimised objects come first in each program.
+add_executable(stridecheck_without_libtorch $<TARGET_OBJECTS:stridecheck_compiled_core> cli/without_libtorch.cpp)
+target_link_libraries(stridecheck_without_libtorch PRIVATE driver_objects)
+target_compile_options(stridecheck_without_libtorch PRIVATE -O0)
+
+add_executable(stridecheck $<TARGET_OBJECTS:stridecheck_compiled_core> $<TARGET_OBJECTS:stridecheck_compiled>
+  subjects/with_libtorch.cpp subjects/libtorch/checks.cpp subjects/nccl_raw/checks.cpp)
+target_link_libraries(stridecheck PRIVATE driver_objects own_torch stridecheck::compiled large_cases)
+target_compile_options(stridecheck PRIVATE -O1)
+set_source_files_properties(subjects/libtorch/checks.cpp PROPERTIES COMPILE_OPTIONS -O0)
+if(TARGET stridecheck::cuda)
+  # The copy that LibTorch loads goes first: a process holds only one.
+  find_library(nccl_library libnccl.so.2 HINTS ${torch_folder}/../../nvidia/nccl/lib ${torch_folder} NO_CMAKE_PATH NO_CACHE)
+  get_target_property(nccl_version stridecheck_nccl_headers STRIDECHECK_NCCL_VERSION)
+  if(nccl_library AND nccl_version GREATER_EQUAL 22800)
+    find_package(CUDAToolkit REQUIRED)
+    target_link_libraries(stridecheck PRIVATE ${nccl_library} CUDA::cudart_static)
+    set_source_files_properties(subjects/nccl_raw/checks.cpp PROPERTIES COMPILE_DEFINITIONS STRIDECHECK_RAW_NCCL)
+    set_target_properties(stridecheck PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  endif()
+endif()

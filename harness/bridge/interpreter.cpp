@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <stridecheck/ranks/launcher.hpp>
 #include <stridecheck/support/files.hpp>
 #include <stridecheck/support/spawn.hpp>
 #include <utility>
@@ -39,14 +40,18 @@ bool has_package(const std::string& python, const std::string& package) {
   }
 }
 
+/// The command of an installed wheel names the Python that it is installed in, and that one comes first.
+std::vector<std::string> usual_pythons() {
+  const std::string of_package = detail::variable("STRIDECHECK_PACKAGE_PYTHON");
+  if (!of_package.empty()) return {of_package, "python3"};
+  return {"python3", BUILD_PYTHON, beside_program(BUNDLED_PYTHON)};
+}
+
 }  // namespace
 
 std::string choose_python(const PythonOptions& options, const std::string& package) {
-  const char* variable = std::getenv("STRIDECHECK_PYTHON");
-  const std::string asked = options.executable.empty() && variable != nullptr ? variable : options.executable;
-  const auto candidates = asked.empty()
-                              ? std::vector<std::string>{"python3", BUILD_PYTHON, beside_program(BUNDLED_PYTHON)}
-                              : std::vector{asked};
+  const std::string asked = options.executable.empty() ? detail::variable("STRIDECHECK_PYTHON") : options.executable;
+  const auto candidates = asked.empty() ? usual_pythons() : std::vector{asked};
   // One without the package is still the best to say how to install it.
   for (const std::string& wanted : {package, std::string("torch"), std::string("os")}) {
     for (const std::string& python : candidates) {
@@ -70,21 +75,33 @@ std::vector<std::string> worker_command(const std::string& python, const std::ve
   const auto folder = beside_program(WORKER_FOLDER);
   if (!std::filesystem::exists(folder / "__main__.py")) {
     throw Error(cat("the Python worker is not in ", folder.string(),
-                    "; install stridecheck with `cmake --install`, rather than by copying the program"));
+                    "; install stridecheck with pip or `cmake --install`, rather than by copying the program"));
   }
   std::vector<std::string> command{python, "-u", folder.string()};
   command.insert(command.end(), arguments.begin(), arguments.end());
   return command;
 }
 
-std::string worker_output(const std::string& python, const std::string& argument, const Json& input) {
+std::string worker_output(const std::string& python, const std::string& command, const Json& input) {
   const detail::Descriptor in(::memfd_create("input", MFD_CLOEXEC));
   const detail::Descriptor out(::memfd_create("output", MFD_CLOEXEC));
   if (!detail::write_all(in, detail::compact_text(input)) || ::lseek(in.get(), 0, SEEK_SET) != 0 ||
-      !succeeds({worker_command(python, {argument}), {{STDIN_FILENO, in.get()}, {STDOUT_FILENO, out.get()}}})) {
-    throw Error(cat("the Python worker's ", argument, " failed; look for its message above"));
+      !succeeds({worker_command(python, {command}), {{STDIN_FILENO, in.get()}, {STDOUT_FILENO, out.get()}}})) {
+    throw Error(cat("the Python worker's ", command, " failed; look for its message above"));
   }
   return detail::read_file(cat("/proc/self/fd/", out.get()), std::size_t{1} << 30);
+}
+
+std::vector<PythonSubject> built_in_python_subjects(const PythonOptions& options) {
+  std::vector<PythonSubject> subjects;
+  for (const Json& row : Json::parse(worker_output(choose_python(options, "os"), "subjects"))) {
+    std::optional<Device> device;
+    if (!row.at("device").is_null())
+      device = detail::Field(row["device"], "device").choice<Device>("device", detail::device_names);
+    subjects.push_back({row.at("name"), row.at("description"), row.at("package"), row.at("suites"), device,
+                        row.at("reads_config"), row.at("listed")});
+  }
+  return subjects;
 }
 
 }  // namespace stridecheck::program

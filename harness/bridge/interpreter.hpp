@@ -1,5 +1,9 @@
 #pragma once
 
+// Finds a Python, and runs the commands of the worker that need no ranks.
+
+#include <optional>
+#include <stridecheck/support/device.hpp>
 #include <stridecheck/support/json.hpp>
 #include <string>
 #include <vector>
@@ -8,13 +12,14 @@ namespace stridecheck::program {
 
 /// What the command line says about Python subjects.
 struct PythonOptions {
-  std::string executable;
-  std::string model;   ///< FILE.py:FUNCTION
-  std::string config;  ///< A ds_config.json.
+  std::string executable{};
+  std::string model{};   ///< FILE.py:FUNCTION
+  std::string config{};  ///< The subject's own config file.
   bool own_optimizers = false;
+  std::vector<std::string> case_options{};  ///< The engine options that the case files at hand use.
 };
 
-/// The Python that was asked for, or else the first of python3 and the build's own that has the package.
+/// The Python that was asked for, or else the first of the usual ones that has the package.
 std::string choose_python(const PythonOptions& options, const std::string& package);
 
 struct PythonStatus {
@@ -27,7 +32,21 @@ PythonStatus python_status(const PythonOptions& options, const std::string& pack
 /// Starts the worker with these arguments.
 std::vector<std::string> worker_command(const std::string& python, const std::vector<std::string>& arguments);
 
-/// What the worker prints when it is given `input`.
-std::string worker_output(const std::string& python, const std::string& argument, const Json& input);
+/// What one of the worker's commands prints when it is given `input`.
+std::string worker_output(const std::string& python, const std::string& command, const Json& input = {});
+
+/// A row of the worker's table of built-in subjects.
+struct PythonSubject {
+  std::string name;
+  std::string description;
+  std::string package;  ///< What it imports.
+  std::vector<std::string> suites;
+  std::optional<Device> device;
+  bool reads_config;
+  bool listed;
+};
+
+/// Asks the worker for its table, which takes no PyTorch. Throws if there is no Python.
+std::vector<PythonSubject> built_in_python_subjects(const PythonOptions& options);
 
 }  // namespace stridecheck::program

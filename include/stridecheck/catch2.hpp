@@ -11,9 +11,7 @@
 #include <catch2/matchers/catch_matchers.hpp>
 #include <catch2/reporters/catch_reporter_event_listener.hpp>
 #include <catch2/reporters/catch_reporter_registrars.hpp>
-#include <stridecheck/ranks/entry.hpp>
-#include <stridecheck/report/text_report.hpp>
-#include <stridecheck/search/result.hpp>
+#include <stridecheck/check.hpp>
 #include <string>
 
 // If LibTorch came between Catch2 and this header, CHECK is now c10's, which aborts. Give it back to Catch2.

@@ -2,11 +2,19 @@
 
 // Checks collectives on several ranks against one device.
 
-#include <stridecheck/collectives/c10d_collectives.hpp>
-#include <stridecheck/collectives/concepts.hpp>
-#include <stridecheck/collectives/property.hpp>
-#include <stridecheck/collectives/subjects.hpp>
+#include <memory>
+#include <stridecheck/check.hpp>
+#include <stridecheck/suites/collectives/any_collectives.hpp>
+#include <stridecheck/suites/collectives/subjects.hpp>
+#include <stridecheck/tensor/c10d_collectives.hpp>
+#include <vector>
+
+#ifndef STRIDECHECK_COMPILED
 #include <stridecheck/property.hpp>
+#include <stridecheck/suites/collectives/case_entry_points.hpp>
+#include <stridecheck/suites/collectives/entry_points.hpp>
+#include <stridecheck/suites/collectives/property.hpp>
+#endif
 
 namespace stridecheck {
 namespace detail {
@@ -18,20 +26,41 @@ struct FactorySubject : C10dCollectives, Factory {
   explicit FactorySubject(const Group& group) : C10dCollectives(group) {}
 };
 
+template <class S>
+std::unique_ptr<RankSide> make_collectives_side_for(Rank& everyone) {
+  return make_collectives_side(everyone, TypedCollectives<S>::make);
+}
+
+template <class S>
+std::vector<AnyProperty> collectives_property_for(Device device) {
+  Contract<CollectiveCase> contract;
+  if constexpr (requires { Contract<CollectiveCase>(S::contract(device)); }) {
+    contract = S::contract(device);
+  } else if constexpr (!MakesGroup<S>) {
+    // A subject with no contract of its own may lack what its backend lacks.
+    contract = linked_backend_contract(device, /*with_layouts=*/false);
+  }
+  return collectives_property(device, operations_in<S>(), abilities_of<S>(), std::move(contract));
+}
+
 }  // namespace detail
 
-/// Tests the operations that `Subject` has. A type that has only `make_group` is tested as a `c10d::Backend`.
+/// The operations that `Subject` has, for `run_check`. A type that has only `make_group` is tested as a
+/// `c10d::Backend`.
+template <class Subject>
+Check collectives_check() {
+  static_assert(detail::HasCollectives<Subject> || detail::MakesGroup<Subject>,
+                "the subject has no operation with a signature from docs/collectives.md, and no make_group");
+  using S = std::conditional_t<detail::HasCollectives<Subject>, Subject, detail::FactorySubject<Subject>>;
+  Check check =
+      detail::check_in_cpp<S, detail::make_collectives_side_for<S>>("collectives", detail::collectives_property_for<S>);
+  check.subject = detail::subject_name<Subject>();
+  return check;
+}
+
 template <class Subject>
 Result check_collectives(const Options& options = {}) {
-  if constexpr (detail::HasCollectives<Subject>) {
-    return check<Collectives, Subject>(options);
-  } else {
-    static_assert(detail::MakesGroup<Subject>,
-                  "the subject has no operation with a signature from docs/collectives.md, and no make_group");
-    auto facts = detail::subject_facts<Collectives, detail::FactorySubject<Subject>>();
-    facts.name = detail::subject_name<Subject>();
-    return detail::check_subject<Collectives>(facts, options);
-  }
+  return run_check(collectives_check<Subject>(), options);
 }
 
 }  // namespace stridecheck

@@ -8,11 +8,11 @@
 #include <cstdint>
 #include <ostream>
 #include <stridecheck/layout/arrangement.hpp>
-#include <stridecheck/layout/dice.hpp>
 #include <stridecheck/layout/draw.hpp>
 #include <stridecheck/layout/dtype.hpp>
 #include <stridecheck/layout/layout.hpp>
 #include <stridecheck/layout/traits.hpp>
+#include <stridecheck/support/choices.hpp>
 #include <utility>
 #include <vector>
 
@@ -22,26 +22,23 @@ inline std::ostream& operator<<(std::ostream& out, Dtype dtype) { return out << 
 
 namespace detail {
 
-inline Shape draw_shape(Dice& dice) {
-  return dice.percent(2) ? draw_large_shape(dice, std::int64_t{1} << 18) : draw_small_shape(dice);
+inline Shape draw_shape(Choices& choices) {
+  return choices.percent(2) ? draw_large_shape(choices, std::int64_t{1} << 18) : draw_small_shape(choices);
 }
 
-inline Layout draw_layout(Dice& dice, const Shape& shape, Dtype dtype, Access access) {
-  return dice.percent(15) ? Layout::contiguous(shape) : draw_awkward_layout(dice, shape, dtype, access);
+inline Layout draw_layout(Choices& choices, const Shape& shape, Dtype dtype, Access access) {
+  return choices.percent(15) ? Layout::contiguous(shape) : draw_awkward_layout(choices, shape, dtype, access);
 }
 
-/// The same kind of layout with one dimension gone or shorter.
-inline std::vector<Layout> smaller_layouts(const Layout& layout) {
-  std::vector<Layout> result;
-  for (std::size_t dim = 0; dim < layout.shape.size(); ++dim) {
-    if (layout.shape.size() > 1) result.push_back(without_dim(layout, dim));
-    for (const std::int64_t size : smaller_sizes(layout.shape[dim])) {
-      Shape shape = layout.shape;
-      shape[dim] = size;
-      result.push_back(refit(layout, shape));
-    }
-  }
-  return result;
+/// A generator that draws with `draw(Choices&)` and shrinks on the value's own structure with `shrink(value)`.
+/// RapidCheck's combinators scale with its size parameter and cannot revisit earlier draws, and this does neither.
+template <class Value, class Draw, class Shrink>
+rc::Gen<Value> structural_generator(Draw draw, Shrink shrink) {
+  return [draw = std::move(draw), shrink = std::move(shrink)](rc::Random random, int /*size*/) {
+    Choices choices(random.next());
+    return rc::shrinkable::shrinkRecur(Value(draw(choices)),
+                                       [shrink](const Value& value) { return rc::seq::fromContainer(shrink(value)); });
+  };
 }
 
 }  // namespace detail
@@ -67,14 +64,14 @@ inline rc::Gen<Dtype> dtype() {
 /// Layouts of one shape. The dtype decides which offsets are misaligned and which lazy views exist.
 inline rc::Gen<Layout> layout(Shape shape, Dtype dtype = Dtype::float32, Access access = Access::write) {
   return detail::structural_generator<Layout>(
-      [=, shape = std::move(shape)](detail::Dice& dice) { return detail::draw_layout(dice, shape, dtype, access); },
+      [=, shape = std::move(shape)](Choices& choices) { return detail::draw_layout(choices, shape, dtype, access); },
       [=](const Layout& drawn) { return detail::plainer_layouts(drawn, dtype); });
 }
 
 /// Layouts of any shape. The shape shrinks too, and the layout keeps its character as it does.
 inline rc::Gen<Layout> layout(Dtype dtype = Dtype::float32, Access access = Access::write) {
   return detail::structural_generator<Layout>(
-      [=](detail::Dice& dice) { return detail::draw_layout(dice, detail::draw_shape(dice), dtype, access); },
+      [=](Choices& choices) { return detail::draw_layout(choices, detail::draw_shape(choices), dtype, access); },
       [=](const Layout& drawn) {
         auto layouts = detail::smaller_layouts(drawn);
         const auto plainer = detail::plainer_layouts(drawn, dtype);

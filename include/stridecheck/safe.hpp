@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstdint>
 #include <numeric>
-#include <stridecheck/collectives/c10d_collectives.hpp>
-#include <stridecheck/collectives/packing.hpp>
-#include <stridecheck/collectives/reduce_op.hpp>
+#include <stridecheck/tensor/c10d_collectives.hpp>
 #include <stridecheck/tensor/libtorch.hpp>
+#include <stridecheck/tensor/packing.hpp>
+#include <stridecheck/tensor/reduce_op.hpp>
 #include <vector>
 
 namespace stridecheck {

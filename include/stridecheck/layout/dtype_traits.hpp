@@ -26,4 +26,11 @@ inline std::vector<DtypeTrait> dtype_traits(Dtype dtype, Dtype plain = Dtype::fl
   return {{name(dtype), plain}};
 }
 
+/// Every name that `dtype_traits` gives.
+inline std::vector<std::string_view> dtype_trait_names() {
+  std::vector<std::string_view> names{"complex", "float8", "half_precision", "integer"};
+  for (const Dtype dtype : all_dtypes) names.push_back(name(dtype));
+  return names;
+}
+
 }  // namespace stridecheck::detail

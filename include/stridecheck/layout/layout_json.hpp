@@ -60,7 +60,7 @@ inline Shape read_shape(const Field& field) {
 }
 
 /// Reads `strides`, `offset`, `conjugate` and `negative`; each defaults to a fresh tensor's.
-inline Layout read_placement(const Field& field, const Shape& shape) {
+inline Layout read_view(const Field& field, const Shape& shape) {
   Layout layout = Layout::contiguous(shape);
   if (const auto strides = field.find("strides")) {
     layout.strides = strides->integers(0, max_extent);
@@ -82,10 +82,10 @@ inline Layout read_placement(const Field& field, const Shape& shape) {
 
 inline Layout read_layout(const Field& field) {
   field.allow_only({"shape", "strides", "offset", "conjugate", "negative"});
-  return read_placement(field, read_shape(field.at("shape")));
+  return read_view(field, read_shape(field.at("shape")));
 }
 
-inline void write_placement(Json& json, const Layout& layout) {
+inline void write_view(Json& json, const Layout& layout) {
   if (layout.strides != Layout::contiguous(layout.shape).strides) json["strides"] = layout.strides;
   if (layout.offset != 0) json["offset"] = layout.offset;
   if (layout.conjugate) json["conjugate"] = true;
@@ -108,7 +108,7 @@ inline void from_json(const Json& json, Dtype& dtype) { dtype = detail::read_dty
 
 inline void to_json(Json& json, const Layout& layout) {
   json = {{"shape", layout.shape}};
-  detail::write_placement(json, layout);
+  detail::write_view(json, layout);
 }
 
 inline void from_json(const Json& json, Layout& layout) { layout = detail::read_layout({json, "layout"}); }

@@ -25,6 +25,11 @@ struct Limits {
   double highest = std::numeric_limits<std::uint32_t>::max();
 };
 
+/// The elements of the storage that a layout needs, if it may be read as a dense tensor too.
+inline std::int64_t storage_elements(const Layout& layout) {
+  return layout.offset + std::max(layout.size(), layout.required_span_size());
+}
+
 struct RecordWriter;
 
 template <class T>
@@ -80,6 +85,10 @@ Json write_value(const T& value) {
     Json list = Json::array();
     for (const auto& item : value) list.push_back(write_value(item));
     return list;
+  } else if constexpr (is_instance<T, std::map>) {
+    Json object = Json::object();
+    for (const auto& [key, item] : value) object[key] = write_value(item);
+    return object;
   } else {
     return value;
   }
@@ -117,14 +126,15 @@ T read_value(const Field& field, Limits limits) {
     if (value.size() > longest_list) field.fail(cat("a list has at most ", longest_list, " items"));
   } else if constexpr (is_instance<T, std::map>) {
     field.require_object();
-    value = field.json().get<T>();
+    for (const auto& item : field.json().items())
+      value[item.key()] = read_value<typename T::mapped_type>(field.at(item.key()), limits);
   } else if constexpr (std::is_same_v<T, Json>) {
     value = field.json();
   } else if constexpr (std::is_same_v<T, Dtype>) {
     value = read_dtype(field);
   } else if constexpr (std::is_same_v<T, Layout>) {
     value = read_layout(field);
-    if (value.offset + std::max(value.size(), value.required_span_size()) > largest_tensor)
+    if (storage_elements(value) > largest_tensor)
       field.fail(cat("a tensor here may span ", largest_tensor, " elements"));
   } else if constexpr (std::is_same_v<T, std::string>) {
     value = field.text();

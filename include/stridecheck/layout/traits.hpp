@@ -125,4 +125,18 @@ inline std::vector<std::int64_t> smaller_sizes(std::int64_t size, std::int64_t l
   return sizes;
 }
 
+/// The same kind of layout with one dimension gone or shorter.
+inline std::vector<Layout> smaller_layouts(const Layout& layout) {
+  std::vector<Layout> result;
+  for (std::size_t dim = 0; dim < layout.shape.size(); ++dim) {
+    if (layout.shape.size() > 1) result.push_back(without_dim(layout, dim));
+    for (const std::int64_t size : smaller_sizes(layout.shape[dim])) {
+      Shape shape = layout.shape;
+      shape[dim] = size;
+      result.push_back(refit(layout, shape));
+    }
+  }
+  return result;
+}
+
 }  // namespace stridecheck::detail

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
-#include <stridecheck/support/memory.hpp>
 
 #include <csignal>
 #include <cstdlib>
@@ -11,15 +10,13 @@
 #include <stridecheck/ranks/host_server.hpp>
 #include <stridecheck/ranks/job.hpp>
 #include <stridecheck/ranks/launcher.hpp>
+#include <stridecheck/support/memory.hpp>
 #include <string>
 
-namespace stridecheck {
+namespace stridecheck::detail {
 
-/// Call first in `main`. Ranks are copies of the running program, and in such a copy this never returns. Under
-/// torchrun, mpirun or srun it returns in the first process alone. `<stridecheck/catch2.hpp>` makes the call for a
-/// Catch2 test.
-inline void serve_ranks_if_asked() {
-  using namespace stridecheck::detail;
+/// Turns this process into an agent or a host's server if it was started as one, and then never returns.
+inline void take_role() {
   Registry::instance().agent_entry_exists = true;
   if (const std::string kind = variable(agent_variable); !kind.empty()) {
     ::unsetenv(agent_variable);
@@ -38,4 +35,4 @@ inline void serve_ranks_if_asked() {
   Job::instance().gather(*launch);
 }
 
-}  // namespace stridecheck
+}  // namespace stridecheck::detail

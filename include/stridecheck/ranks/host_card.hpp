@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <fstream>
 #include <stridecheck/ranks/launcher.hpp>
-#include <stridecheck/ranks/placement.hpp>
+#include <stridecheck/ranks/seating.hpp>
 #include <stridecheck/ranks/worker.hpp>
 #include <stridecheck/support/json.hpp>
 #include <stridecheck/support/network.hpp>
@@ -29,8 +29,9 @@ struct HostCard {
     std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
     std::error_code ignored;
     const std::string network = std::filesystem::read_symlink("/proc/self/ns/net", ignored).string();
-    return {{name.data(), cat(name.data(), boot, network), "", Registry::instance().name_gpus()},
-            cat(version, ", ", std::filesystem::file_size("/proc/self/exe", ignored), " bytes")};
+    Host host{name.data(), cat(name.data(), boot, network)};
+    for (const Gpu& gpu : Registry::instance().find_gpus()) host.gpus.push_back(gpu.uuid);
+    return {host, cat(version, ", ", std::filesystem::file_size("/proc/self/exe", ignored), " bytes")};
   }
 
   /// The user's choice of interface comes first.

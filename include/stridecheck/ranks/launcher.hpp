@@ -80,7 +80,16 @@ inline std::optional<Launch> read_launch() {
   return launch;
 }
 
-/// For an agent. The launcher knows nothing of its ranks, and PyTorch and DeepSpeed would take its word for their own.
+/// The message for processes that did not all arrive. `awaited` is what was waited for in vain.
+inline std::string failed_meeting(const Launch& launch, std::string_view awaited, std::string_view cause) {
+  return cat("the ", launch.count, " processes of ", launch.launcher, " could not meet at ",
+             printable(launch.store_address), ':', launch.store_port, ", for want of ", awaited, ": ",
+             first_line(cause), "\nStart the same program in all, and check MASTER_ADDR and MASTER_PORT; or set ",
+             launcher_variable, "=none to run alone");
+}
+
+/// An agent calls this. The launcher knows nothing of its ranks, and PyTorch and DeepSpeed would take its word for
+/// their own.
 inline void forget_launcher() {
   constexpr std::array<std::string_view, 9> starts{
       "RANK=", "WORLD_SIZE=",      "LOCAL_RANK=",   "LOCAL_WORLD_SIZE=", "PMI_",

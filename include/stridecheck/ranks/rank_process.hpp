@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <cstdint>
 #include <cstdio>
@@ -14,6 +15,7 @@
 #include <memory>
 #include <stridecheck/ranks/channel.hpp>
 #include <stridecheck/ranks/control_link.hpp>
+#include <stridecheck/ranks/signature.hpp>
 #include <stridecheck/ranks/worker.hpp>
 #include <stridecheck/support/json.hpp>
 #include <stridecheck/support/text.hpp>
@@ -29,6 +31,9 @@ class LastWords {
   static void arrange(int socket) {
     socket_ = socket;
     owner_ = ::getpid();
+    // The first backtrace loads a library, which a signal handler could not do safely.
+    void* frame = nullptr;
+    ::backtrace(&frame, 1);
     struct sigaction action{};
     action.sa_flags = static_cast<int>(SA_RESETHAND);
     action.sa_handler = [](int signal) {
@@ -47,11 +52,14 @@ class LastWords {
 
  private:
   static void say(int signal) {
-    const struct {
+    if (::getpid() != owner_) return;
+    struct {
       FrameHeader header;
       std::int32_t signal;
-    } frame{{Message::dying, 0, 0, sizeof(std::int32_t)}, signal};
-    if (::getpid() == owner_) ::send(socket_, &frame, sizeof frame, MSG_NOSIGNAL | MSG_DONTWAIT);
+      std::array<char, 400> place;
+    } frame{{Message::dying, 0, 0, sizeof(std::int32_t)}, signal, {}};
+    if (signal != 0) frame.header.size += static_cast<std::uint32_t>(write_crash_place(frame.place));
+    ::send(socket_, &frame, sizeof frame.header + frame.header.size, MSG_NOSIGNAL | MSG_DONTWAIT);
   }
 
   static inline int socket_ = -1;
@@ -120,7 +128,8 @@ inline void prepare_rank_process(const RankEnds& ends, const Json& environment, 
       static_cast<void>(std::fprintf(stderr, "%s\n", text.c_str()));
       std::abort();
     }
-    cases.send({.kind = Message::error, .payload = text});
+    const std::string type = demangled(abi::__cxa_current_exception_type()->name());
+    cases.send({.kind = Message::error, .payload = text + '\0' + exception_signature(type, text)});
     while (cases.receive()) {
     }
   }

@@ -1,17 +1,20 @@
 #pragma once
 
 #include <sys/wait.h>
-#include <sstream>
 
 #include <csignal>
 #include <cstdint>
 #include <cstring>
 #include <optional>
+#include <sstream>
 #include <stridecheck/ranks/channel.hpp>
 #include <stridecheck/ranks/output_tail.hpp>
+#include <stridecheck/ranks/signature.hpp>
 #include <stridecheck/support/text.hpp>
 #include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 namespace stridecheck::detail {
 
@@ -22,10 +25,12 @@ struct RankReport {
   State state = State::busy;
   std::string payload;  ///< The result, the exception's text, or the manner of death.
   std::string output;
+  std::string signature;                 ///< Of the exception or the death.
   int order = 0;                         ///< Lower for a rank that failed earlier.
   std::optional<std::int64_t> progress;  ///< A busy rank's answer to the probe at the deadline.
   double asleep = 0;                     ///< Seconds for which it has done nothing at all, if it can tell.
 
+  [[nodiscard]] bool busy() const { return state == State::busy; }
   [[nodiscard]] bool failed() const { return state == State::threw || state == State::died; }
 
   [[nodiscard]] bool was_killed() const { return state == State::died && order == 0; }
@@ -37,7 +42,7 @@ struct RankReport {
       case Message::progress: std::istringstream(frame.payload) >> progress.emplace() >> asleep; break;
       case Message::ready:
       case Message::result: settle(State::returned, std::move(frame.payload), arrival); break;
-      case Message::error: settle(State::threw, std::move(frame.payload), arrival); break;
+      case Message::error: record_error(frame.payload, arrival); break;
       case Message::dying: record_last_words(frame.payload, arrival); break;
       case Message::exited: record_exit(frame.payload, arrival); break;
       default: break;
@@ -47,27 +52,40 @@ struct RankReport {
  private:
   static std::string signal_text(int signal) { return cat("died of signal ", signal, " (", ::strsignal(signal), ')'); }
 
-  void settle(State reached, std::string text, int arrival) {
+  void settle(State reached, std::string text, int arrival, std::string_view signed_as = "") {
+    constexpr std::size_t longest_signature = 300;
     if (state == State::died) return;
     if (!failed()) order = arrival;
     state = reached;
     payload = std::move(text);
+    signature = printable(signed_as.substr(0, longest_signature));
   }
 
+  /// The exception's text comes first, then a zero byte and the signature.
+  void record_error(const std::string& bytes, int arrival) {
+    const std::size_t end_of_text = std::min(bytes.size(), bytes.rfind('\0'));
+    settle(State::threw, bytes.substr(0, end_of_text), arrival, bytes.substr(std::min(bytes.size(), end_of_text + 1)));
+  }
+
+  /// The signal's number comes first, or 0 for a call of `exit`, and then the place.
   void record_last_words(const std::string& bytes, int arrival) {
     std::int32_t signal = 0;
-    bytes.copy(reinterpret_cast<char*>(&signal), sizeof signal);
-    settle(State::died, signal == 0 ? "called exit()" : signal_text(signal), arrival);
+    const std::size_t place = bytes.copy(reinterpret_cast<char*>(&signal), sizeof signal);
+    if (signal == 0) return settle(State::died, "called exit()", arrival, "exit");
+    settle(State::died, signal_text(signal), arrival, crash_signature(signal, bytes.substr(place), output));
   }
 
   void record_exit(const std::string& digits, int arrival) {
     int status = 0;
     std::istringstream(digits) >> status;
-    const bool signalled = WIFSIGNALED(status);
+    if (!WIFSIGNALED(status))
+      return settle(State::died, cat("exited with status ", WEXITSTATUS(status)), arrival, "exit");
+    const int signal = WTERMSIG(status);
     // SIGKILL leaves no last words and is no peer's doing, so it comes before any other death.
-    settle(State::died, signalled ? signal_text(WTERMSIG(status)) : cat("exited with status ", WEXITSTATUS(status)),
-           signalled && WTERMSIG(status) == SIGKILL ? 0 : arrival);
+    settle(State::died, signal_text(signal), signal == SIGKILL ? 0 : arrival, crash_signature(signal, "", output));
   }
 };
+
+using RankReports = std::vector<RankReport>;
 
 }  // namespace stridecheck::detail

@@ -3,13 +3,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <stridecheck/ranks/control_link.hpp>
-#include <stridecheck/ranks/launcher.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace stridecheck::detail {
+
+class ControlLink;
+struct Launch;
+
+struct Gpu {
+  std::string uuid;
+  int gibibytes;
+};
 
 struct RankContext {
   int index;
@@ -42,8 +48,8 @@ struct Registry {
   std::vector<Factory> factories;
   bool agent_entry_exists = false;
 
-  // What a job needs of LibTorch. Null in a program without it.
-  std::vector<std::string> (*name_gpus)() = nullptr;
+  // LibTorch provides these two, and in a program without it Python does. Without either there is no GPU or launcher.
+  std::vector<Gpu> (*find_gpus)() = [] { return std::vector<Gpu>(); };
   /// Every process but the first hands in its card, and the first gets them.
   std::vector<std::string> (*collect_cards)(const Launch&, const std::string& card) = nullptr;
 
@@ -53,18 +59,16 @@ struct Registry {
   }
 };
 
-/// Naming `id` anywhere registers the worker during static initialisation.
-template <class ConcreteWorker>
-struct Registered {
-  static std::size_t add() noexcept {
-    auto& factories = Registry::instance().factories;
-    factories.push_back([](const RankContext& context) -> std::unique_ptr<Worker> {
-      return std::make_unique<ConcreteWorker>(context);
-    });
-    return factories.size() - 1;
-  }
+inline std::size_t register_worker(Registry::Factory factory) noexcept {
+  auto& factories = Registry::instance().factories;
+  factories.push_back(factory);
+  return factories.size() - 1;
+}
 
-  static inline const std::size_t id = add();
+/// Naming `id` anywhere registers the factory during static initialisation.
+template <Registry::Factory make>
+struct Registered {
+  static inline const std::size_t id = register_worker(make);
 };
 
 }  // namespace stridecheck::detail

@@ -41,6 +41,7 @@ inline std::string html_tag(std::string_view verdict, std::string_view text) {
 inline std::string html_finding(const Json& finding) {
   const bool known = finding["known"];
   std::string lines = cat(joined(finding["description"], "\n"), "\n\n", text_of(finding["summary"]));
+  if (finding.value("signature", Json()).is_string()) lines += "\n  signature: " + text_of(finding["signature"]);
   std::string pictures;
   for (const Json& line : finding["details"]) {
     const std::string picture = storage_picture(line);

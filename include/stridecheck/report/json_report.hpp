@@ -9,8 +9,7 @@
 #include <utility>
 #include <vector>
 
-namespace stridecheck {
-namespace detail {
+namespace stridecheck::detail {
 
 inline Json target_json(const Target& target) {
   return {{"suite", target.suite},
@@ -27,6 +26,8 @@ inline Json finding_json(const Target& target, const Finding& finding) {
   Json json = target_json(target);
   json.update({{"verdict", name(outcome.verdict)},
                {"curves", curves},
+               {"signature", outcome.signature.empty() ? Json() : Json(outcome.signature)},
+               {"shrink_steps", finding.shrink_steps},
                {"operation", finding.operation},
                {"trigger", finding.trigger},
                {"known", finding.known},
@@ -106,20 +107,17 @@ inline Json run_json(const Result& result) {
   return json;
 }
 
-}  // namespace detail
-
-/// The report for a script. docs/files.md describes it.
-inline Json json_report(const std::vector<Result>& results) {
+inline Json report_json(const std::vector<Result>& results) {
   Json runs = Json::array();
   Json findings = Json::array();
   Json fixed = Json::array();
   std::int64_t cases = 0;
   double seconds = 0;
   for (const Result& result : results) {
-    runs.push_back(detail::run_json(result));
-    for (const Finding& finding : result.findings) findings.push_back(detail::finding_json(result.target, finding));
+    runs.push_back(run_json(result));
+    for (const Finding& finding : result.findings) findings.push_back(finding_json(result.target, finding));
     for (const Finding& finding : result.fixed) {
-      fixed.push_back(detail::target_json(result.target));
+      fixed.push_back(target_json(result.target));
       fixed.back().update(
           {{"verdict", name(finding.outcome.verdict)}, {"operation", finding.operation}, {"trigger", finding.trigger}});
     }
@@ -133,10 +131,10 @@ inline Json json_report(const std::vector<Result>& results) {
           {"seconds", seconds},
           {"passed", !results.empty() && std::ranges::all_of(results, &Result::passed)},
           {"interrupted", std::ranges::any_of(results, &Result::interrupted)},
-          {"verdicts", detail::verdicts_json(results)},
+          {"verdicts", verdicts_json(results)},
           {"findings", std::move(findings)},
           {"fixed", std::move(fixed)},
           {"runs", std::move(runs)}};
 }
 
-}  // namespace stridecheck
+}  // namespace stridecheck::detail

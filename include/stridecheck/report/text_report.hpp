@@ -13,8 +13,7 @@
 #include <utility>
 #include <vector>
 
-namespace stridecheck {
-namespace detail {
+namespace stridecheck::detail {
 
 inline std::string trigger_text(const Finding& finding) {
   if (finding.trigger.empty()) return "no trigger";
@@ -33,6 +32,7 @@ inline void write_finding(std::ostream& out, const Finding& finding, bool replay
   for (const std::string& line : finding.description) out << "    " << line << '\n';
   if (!finding.shrunk) out << "    (not fully shrunk: the budget ran out)\n";
   out << "  " << finding.outcome.summary << '\n';
+  if (!finding.outcome.signature.empty()) out << "    signature: " << finding.outcome.signature << '\n';
   for (const std::string& line : finding.outcome.details) out << "    " << line << '\n';
   const auto lines = split_lines(finding.outcome.output);
   if (!lines.empty()) out << "  rank " << finding.outcome.rank << " printed:\n";
@@ -144,10 +144,8 @@ inline void write_totals(std::ostream& out, const Result& result) {
       << conclusion(result) << '\n';
 }
 
-}  // namespace detail
-
 /// The report for a person.
-inline std::ostream& operator<<(std::ostream& stream, const Result& result) {
+inline std::string report_text(const Result& result) {
   std::ostringstream out;
   const Target& target = result.target;
   out << "== " << target.suite << " on " << target.subject << " (" << target.backend << ')';
@@ -156,13 +154,13 @@ inline std::ostream& operator<<(std::ostream& stream, const Result& result) {
   for (const std::string& note : result.notes) out << note << '\n';
   for (const std::string& workaround : result.workarounds) out << "workaround: " << workaround << '\n';
   for (const Finding& finding : result.findings) {
-    if (!finding.known) detail::write_finding(out, finding, result.replayed);
+    if (!finding.known) write_finding(out, finding, result.replayed);
   }
-  detail::write_known(out, result);
-  if (!result.replayed) detail::write_coverage(out, result);
-  detail::write_rejections(out, result);
-  detail::write_totals(out, result);
-  return stream << detail::printable(out.str());
+  write_known(out, result);
+  if (!result.replayed) write_coverage(out, result);
+  write_rejections(out, result);
+  write_totals(out, result);
+  return printable(out.str());
 }
 
-}  // namespace stridecheck
+}  // namespace stridecheck::detail

@@ -17,8 +17,6 @@
 // Tells the cause of a failed case from its consequences.
 namespace stridecheck::detail {
 
-using RankReports = std::vector<RankReport>;
-
 /// The contract's reason for an error's text, if it has one.
 using Excuse = std::function<std::optional<std::string>(std::string_view error)>;
 
@@ -43,7 +41,8 @@ inline Outcome blame(Verdict verdict, const RankReports& ranks, std::size_t rank
   return {.verdict = verdict,
           .rank = static_cast<int>(rank),
           .summary = cat("rank ", rank, ' ', what.substr(0, 400)),
-          .output = ranks[rank].output};
+          .output = ranks[rank].output,
+          .signature = ranks[rank].signature};
 }
 
 inline std::optional<Outcome> find_crash(const RankReports& ranks) {

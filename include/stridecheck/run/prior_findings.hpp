@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 #include <set>
-#include <stridecheck/run/rank_executor.hpp>
-#include <stridecheck/run/run_inputs.hpp>
-#include <stridecheck/run/subject.hpp>
+#include <stridecheck/run/check.hpp>
 #include <stridecheck/search/known_list.hpp>
+#include <stridecheck/search/suite.hpp>
 #include <string>
 #include <vector>
 
@@ -14,11 +13,10 @@
 namespace stridecheck::detail {
 
 /// The earlier runs on this subject that had an operation in common with this suite.
-template <Property P>
-std::vector<const Result*> relatives(const Target& target, const RunInputs& inputs) {
+inline std::vector<const Result*> relatives(const Suite& suite, const Target& target, const RunInputs& inputs) {
   std::vector<const Result*> found;
   for (const Result& earlier : inputs.earlier) {
-    const auto is_shared = [](const std::string& operation) { return Space<P>::is_shared(operation); };
+    const auto is_shared = [&](const std::string& operation) { return suite.shares(operation); };
     // The known lists may have taken all of its time, so a finding counts as well as a drawn case.
     const bool has_shared = std::ranges::any_of(earlier.grid, is_shared, [](const auto& row) { return row.first; }) ||
                             std::ranges::any_of(earlier.findings, is_shared, &Finding::operation);
@@ -29,12 +27,11 @@ std::vector<const Result*> relatives(const Target& target, const RunInputs& inpu
 }
 
 /// What relatives have found steers this search too, and is not reported again.
-template <Property P>
-std::vector<Finding> inherited_findings(const Target& target, const RunInputs& inputs) {
+inline std::vector<Finding> inherited_findings(const Suite& suite, const Target& target, const RunInputs& inputs) {
   std::vector<Finding> inherited;
-  for (const Result* earlier : relatives<P>(target, inputs)) {
+  for (const Result* earlier : relatives(suite, target, inputs)) {
     for (const Finding& finding : earlier->findings) {
-      if (!Space<P>::is_shared(finding.operation)) continue;
+      if (!suite.shares(finding.operation)) continue;
       inherited.push_back(finding);
       inherited.back().known = true;
       inherited.back().occurrences = 0;
@@ -44,19 +41,18 @@ std::vector<Finding> inherited_findings(const Target& target, const RunInputs& i
 }
 
 /// The entries whose cases this run replays. Those of a shared operation fall to the first suite that has it.
-template <Property P>
-KnownList known_for(const SubjectFacts<typename P::Case>& subject, const Result& result, const RunInputs& inputs) {
-  const auto operations = subject.operations(result.world);
-  const bool is_first = relatives<P>(result.target, inputs).empty();
+inline KnownList known_for(const Suite& suite, const Result& result, const RunInputs& inputs) {
+  const bool is_first = relatives(suite, result.target, inputs).empty();
   KnownList known;
   for (const StoredCase& entry : inputs.known) {
     if (!is_about(entry, result.target)) continue;
     const Json written = entry.content.is_object() ? entry.content.value("operation", Json()) : Json();
     const std::string operation = written.is_string() ? lowercase(written.get<std::string>()) : "";
-    if (Space<P>::is_shared(operation) ? !is_first || !contains(operations, operation)
-                                       : !same_name(entry.suite, P::name))
-      continue;
-    naming_file(entry.origin, [&] { return entry.content.get<typename P::Case>(); });
+    const bool is_ours = suite.shares(operation) ? is_first && suite.offers(operation, result.world)
+                                                 : same_name(entry.suite, suite.name);
+    if (!is_ours) continue;
+    // An entry that is wrong in itself is refused before any case runs.
+    static_cast<void>(suite.parse(entry));
     known.push_back(entry);
   }
   return known;
@@ -71,28 +67,23 @@ inline bool is_named_as_saved(const std::filesystem::path& path, const Target& t
 }
 
 /// The case files that earlier runs left for this suite and subject. One that cannot be used is noted in the result.
-template <Property P>
-std::vector<StoredCase> saved_failures(const SubjectFacts<typename P::Case>& subject, const RunInputs& inputs,
-                                       Result& result) {
+inline std::vector<StoredCase> saved_failures(const Suite& suite, const RunInputs& inputs, Result& result) {
   if (!inputs.options.replay_saved) return {};
   std::error_code absent;
   std::set<std::filesystem::path> paths;
   for (const auto& file : std::filesystem::directory_iterator(inputs.options.out, absent)) {
     if (is_named_as_saved(file.path(), result.target)) paths.insert(file.path());
   }
-  const auto operations = subject.operations(result.world);
   std::vector<StoredCase> saved;
   for (const std::filesystem::path& path : paths) {
     try {
-      StoredCase stored = read_case_file(path);
-      if (!is_about(stored, result.target) || !same_name(stored.suite, P::name) || stored.note != inputs.variant)
+      StoredCase stored = stored_case_in(path);
+      if (!is_about(stored, result.target) || !same_name(stored.suite, suite.name) || stored.note != inputs.variant)
         continue;
-      const auto drawn = stored.read<P>(subject.declared());
-      const bool is_offered = contains(operations, Space<P>::operation(drawn)) || contains(operations, "");
-      if (is_offered && stored.world.value_or(result.world) == result.world &&
-          Space<P>::world(drawn, result.world) <= result.world) {
-        saved.push_back(std::move(stored));
-      }
+      const CasePtr drawn = suite.read(stored);
+      const bool fits_the_world =
+          stored.world.value_or(result.world) == result.world && drawn->world(result.world) <= result.world;
+      if (fits_the_world && suite.offers(drawn->operation(), result.world)) saved.push_back(std::move(stored));
     } catch (const Error& error) {
       result.notes.push_back(cat("A saved failure is left out: ", error.what()));
     }

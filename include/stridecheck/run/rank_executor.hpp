@@ -1,184 +1,153 @@
 #pragma once
 
 #include <algorithm>
-#include <any>
 #include <cmath>
 #include <cstddef>
 #include <exception>
-#include <functional>
-#include <optional>
+#include <stridecheck/judge/observation_bytes.hpp>
 #include <stridecheck/ranks/rank_pool.hpp>
 #include <stridecheck/run/blame.hpp>
-#include <stridecheck/search/case_space.hpp>
-#include <stridecheck/search/contract.hpp>
+#include <stridecheck/run/oracle.hpp>
 #include <stridecheck/search/trials.hpp>
 #include <stridecheck/support/error.hpp>
-#include <stridecheck/tensor/compare_observations.hpp>
-#include <stridecheck/tensor/observation.hpp>
 #include <string>
 #include <utility>
 
-namespace stridecheck {
-
-/// Where a reference runs, and for how many ranks it stands in.
-struct ReferenceSetup {
-  int world;
-  at::Device device;
-  std::any context{};              ///< For a reference that is not a function of the case alone.
-  const Json* declared = nullptr;  ///< As in `DrawRequest`.
-};
-
-template <class P>
-concept Property = CaseSpace<P> &&
-                   requires(const typename P::Case& drawn, const ReferenceSetup& setup) { P::reference(drawn, setup); };
-
-namespace detail {
+namespace stridecheck::detail {
 
 /// Runs a case on the ranks and on the reference, and gives the verdict.
-template <Property P>
 class RankExecutor {
  public:
-  using Case = typename P::Case;
+  struct Deadlines {
+    double seconds;  ///< As the user gave it. Shrinking waits for a fifth of it, and any other run for three times.
+    double stall;    ///< For how long all ranks must sleep to count as hung, or 0 to wait for the deadline.
+  };
 
-  using Request = std::function<std::string(const Case&)>;
+  RankExecutor(RankPool& pool, std::string suite, Setting of_the_run, Deadlines deadlines)
+      : pool_(&pool), suite_(std::move(suite)), of_the_run_(of_the_run), deadlines_(deadlines) {}
 
-  /// `stall` is for how long all ranks must sleep to count as hung, or 0 to wait for the deadline.
-  RankExecutor(RankPool& pool, const Contract<Case>& contract, ReferenceSetup setup, double deadline,
-               Request request = {}, double stall = 0)
-      : pool_(&pool),
-        contract_(&contract),
-        setup_(std::move(setup)),
-        deadline_(deadline),
-        request_(std::move(request)),
-        stall_(stall) {}
+  [[nodiscard]] Setting setting_for(const AnyCase& drawn) const {
+    return {drawn.world(of_the_run_.world), of_the_run_.device};
+  }
 
-  Outcome operator()(const Case& drawn, Patience patience, Ranks ranks) const {
+  [[nodiscard]] Outcome run(const AnyCase& drawn, const Oracle& oracle, Patience patience, Ranks ranks) const {
     try {
-      return run(drawn, patience, ranks);
+      const Setting setting = setting_for(drawn);
+      const double gibibytes = oracle.gibibytes(drawn, setting);
+      return run({drawn, oracle, setting, oracle.request(drawn, setting), gibibytes, patience}, ranks);
     } catch (const BeyondSubject& beyond) {
       return {.verdict = Verdict::inconclusive, .summary = cat("not run: ", beyond.what()), .ran = false};
     }
   }
 
+  /// Has fresh ranks answer another request than the oracle's own, and judges them by the same reference.
+  [[nodiscard]] Outcome run_instead(const AnyCase& drawn, const Oracle& oracle, std::string request) const {
+    return run({drawn, oracle, setting_for(drawn), std::move(request), 0, Patience::patient}, Ranks::fresh);
+  }
+
  private:
-  [[nodiscard]] Outcome run(const Case& drawn, Patience patience, Ranks ranks) const {
-    const Excuse excuse = [&](std::string_view error) -> std::optional<std::string> {
-      const auto* exclusion = find_excuse(*contract_, drawn, error);
-      return exclusion ? std::optional(exclusion->reason) : std::nullopt;
-    };
-    const ReferenceSetup setup{Space<P>::world(drawn, setup_.world), setup_.device, setup_.context, setup_.declared};
-    std::string rejection;
-    std::optional<Reference> expected;
-    const auto find_expected = [&] {
-      if (auto found = run_reference(drawn, setup, rejection)) expected.emplace(*std::move(found));
-    };
-    const double gibibytes = admit(drawn, setup);
+  /// One run of one case.
+  struct Run {
+    const AnyCase& drawn;
+    const Oracle& oracle;
+    Setting setting;
+    std::string request;
+    double gibibytes;
+    Patience patience;
+    Comparer compare{};       ///< It is empty if the reference has rejected the input.
+    std::string rejection{};  ///< Why the reference has rejected it.
+  };
 
-    RankRequest request{.world = setup.world, .deadline = deadline_for(patience), .fresh = ranks == Ranks::fresh};
-    request.deadline += std::floor(gibibytes) * seconds_per_gibibyte;
-    request.stall = patience == Patience::brief ? stall_ / 10 : stall_;
-    if (request_) {
-      request.payload = request_(drawn);
-    } else {
-      Json::to_cbor(Json(drawn), request.payload);
-    }
-    // An expected error teaches little, and its peers usually wait for ever. A lost connection has a cause to come.
-    request.grace = [&](const RankReport& failed) {
-      if (!expected || excuse(failed.payload)) return 0.02;
-      return patience == Patience::brief && !is_consequence(failed.payload) ? 0.05 : 0.25;
-    };
+  [[nodiscard]] Outcome run(Run run, Ranks wanted) const {
     // On a GPU the reference would take turns with a rank's kernels, which spin while they wait for their peers.
-    if (setup.device.is_cuda()) {
-      find_expected();
-    } else {
-      request.meanwhile = find_expected;
+    const bool reference_goes_first = run.setting.device == Device::cuda;
+    if (reference_goes_first) run_reference(run);
+    Outcome outcome;
+    {
+      Lease ranks = pool_->lease(run.setting.world, wanted);
+      ranks.start(std::move(run.request));
+      if (!reference_goes_first) run_reference(run);
+      const Wait wait = wait_for(run);
+      outcome = judge(run, ranks.finish(wait), wait.deadline);
+      outcome.in_fresh_ranks = ranks.was_fresh();
+      if (is_failure(outcome.verdict, /*strict=*/false)) ranks.mark_failed();
+      // A call on input that it should have rejected may have written anywhere, even if it returned.
+      if (!run.compare || outcome.verdict == Verdict::corruption) ranks.mark_damaged();
     }
-    const RankReports reports = pool_->run(request);
+    pool_->retire(run.setting.world);
+    return outcome;
+  }
 
+  [[nodiscard]] Wait wait_for(const Run& run) const {
+    constexpr double seconds_per_gibibyte = 5;
+    const bool is_brief = run.patience == Patience::brief;
+    const double seconds = is_brief ? deadlines_.seconds / 5 : deadlines_.seconds * 3;
+    // An expected error teaches little, and its peers usually wait for ever. A lost connection has a cause to come.
+    const auto grace = [&run, is_brief](const RankReport& failed) {
+      if (!run.compare || run.drawn.excuse(failed.payload)) return 0.02;
+      return is_brief && !is_consequence(failed.payload) ? 0.05 : 0.25;
+    };
+    return {.deadline = seconds + std::floor(run.gibibytes) * seconds_per_gibibyte,
+            .stall = is_brief ? deadlines_.stall / 10 : deadlines_.stall,
+            .grace = grace};
+  }
+
+  void run_reference(Run& run) const {
+    try {
+      run.compare = run.oracle.run_reference(run.drawn, run.setting);
+    } catch (const InvalidInput& invalid) {
+      run.rejection = invalid.what();
+    } catch (const std::exception& error) {
+      throw own_failure("reference", run.drawn, error);
+    }
+  }
+
+  [[nodiscard]] Outcome judge(const Run& run, RankReports reports, double deadline) const {
     // How many copies a right subject makes cannot be known beforehand.
     const auto ran_out = [](const RankReport& rank) {
       return rank.failed() && contains_text(rank.payload, "out of memory");
     };
-    if (gibibytes > 1 && std::ranges::any_of(reports, ran_out))
+    if (run.gibibytes > 1 && std::ranges::any_of(reports, ran_out))
       throw BeyondSubject("a GPU ran out of memory; use smaller tensors or fewer ranks");
-    if (!expected) {
-      pool_->discard_used(setup.world);  // Even a call that returned may have written anywhere.
-      return judge_rejection(reports, rejection, request.deadline);
-    }
+    if (!run.compare) return judge_rejection(reports, run.rejection, deadline);
     if (auto crash = find_crash(reports)) return *crash;
-    Outcome outcome = compare(drawn, *expected, reports);
-    if (outcome.verdict == Verdict::corruption) pool_->discard_used(setup.world);
+    Outcome outcome = compare(run, reports);
     if (is_failure(outcome.verdict, /*strict=*/false)) {
       if (outcome.rank >= 0) outcome.output = reports.at(static_cast<std::size_t>(outcome.rank)).output;
       return outcome;
     }
-    if (auto error = find_error(reports, excuse)) return *error;
-    return find_hang(reports, request.deadline).value_or(std::move(outcome));
+    if (auto error = find_error(reports, [&](std::string_view text) { return run.drawn.excuse(text); })) return *error;
+    return find_hang(reports, deadline).value_or(std::move(outcome));
   }
 
-  using Reference = decltype(P::reference(std::declval<const Case&>(), std::declval<const ReferenceSetup&>()));
-
-  static constexpr double seconds_per_gibibyte = 5;
-
-  /// The case's size in GiB, if the property knows it. Throws `BeyondSubject` for one that cannot be run.
-  static double admit([[maybe_unused]] const Case& drawn, [[maybe_unused]] const ReferenceSetup& setup) {
-    if constexpr (requires { P::admit(drawn, setup); }) {
-      return P::admit(drawn, setup);
-    } else {
-      return 0;
-    }
-  }
-
-  [[nodiscard]] double deadline_for(Patience patience) const {
-    return patience == Patience::brief ? deadline_ / 5 : deadline_ * 3;
-  }
-
-  static Error own_failure(std::string_view part, const Case& drawn, const std::exception& error) {
-    return Error(cat("the ", part, " of ", std::string_view(P::name), " failed, which says nothing about the subject: ",
-                     first_line(error.what()), "\nThe case: ", compact_text(drawn)));
-  }
-
-  static std::optional<Reference> run_reference(const Case& drawn, const ReferenceSetup& setup,
-                                                std::string& rejection) {
+  /// Takes the results out of `reports`.
+  [[nodiscard]] Outcome compare(const Run& run, RankReports& reports) const {
     try {
-      return P::reference(drawn, setup);
-    } catch (const InvalidInput& invalid) {
-      rejection = invalid.what();
-      return std::nullopt;
-    } catch (const std::exception& error) {
-      throw own_failure("reference", drawn, error);
-    }
-  }
-
-  static Outcome compare(const Case& drawn, const Reference& expected, const RankReports& reports) {
-    try {
-      const std::vector<int> members = Space<P>::members(drawn, static_cast<int>(reports.size()));
-      Observations observations;
+      const std::vector<int> members = run.drawn.members(run.setting.world);
+      HostObservations observations;
       for (const int member : members) {
-        const RankReport& report = reports.at(static_cast<std::size_t>(member));
+        RankReport& report = reports.at(static_cast<std::size_t>(member));
         observations.emplace_back();
-        if (report.state == RankReport::State::returned) observations.back() = decode_observation(report.payload);
+        if (report.state == RankReport::State::returned)
+          observations.back() = decode_observation(std::move(report.payload));
       }
-      Outcome outcome;
-      if constexpr (requires { P::compare(drawn, expected, observations); }) {
-        outcome = P::compare(drawn, expected, observations);
-      } else {
-        outcome = compare_observations(expected, observations);
-      }
+      Outcome outcome = run.compare(observations);
       if (outcome.rank >= 0) outcome.rank = members.at(static_cast<std::size_t>(outcome.rank));
       return outcome;
     } catch (const std::exception& error) {
-      throw own_failure("comparison", drawn, error);
+      throw own_failure("comparison", run.drawn, error);
     }
   }
 
+  [[nodiscard]] Error own_failure(std::string_view part, const AnyCase& drawn, const std::exception& error) const {
+    return Error(cat("the ", part, " of ", suite_, " failed, which says nothing about the subject: ",
+                     first_line(error.what()), "\nThe case: ", compact_text(drawn.json())));
+  }
+
   RankPool* pool_;
-  const Contract<Case>* contract_;
-  ReferenceSetup setup_;
-  double deadline_;
-  Request request_;
-  double stall_;
+  std::string suite_;
+  Setting of_the_run_;
+  Deadlines deadlines_;
 };
 
-}  // namespace detail
-}  // namespace stridecheck
+}  // namespace stridecheck::detail

@@ -5,9 +5,10 @@
 #include <filesystem>
 #include <iomanip>
 #include <optional>
-#include <stridecheck/search/case_space.hpp>
 #include <stridecheck/search/finding.hpp>
 #include <stridecheck/search/result.hpp>
+#include <stridecheck/search/stored_case.hpp>
+#include <stridecheck/search/symptom.hpp>
 #include <stridecheck/support/files.hpp>
 #include <stridecheck/support/json.hpp>
 #include <stridecheck/version.hpp>
@@ -16,35 +17,16 @@
 
 namespace stridecheck::detail {
 
-/// A case file, or one entry of a known list. Both have the same keys.
-struct StoredCase {
-  std::string origin;  ///< The file, and the place in it, for messages.
-  std::string suite;
-  std::string subject;
-  std::string backend;
-  std::optional<Device> device;
-  std::optional<int> world;  ///< For a case type that has no `world` of its own.
-  std::optional<Verdict> verdict;
-  std::vector<std::string> trigger;
-  bool flaky = false;
-  std::string note;
-  Json content;
-
-  template <CaseSpace P>
-  [[nodiscard]] typename P::Case read(const Json& declared) const {
-    return naming_file(origin, [&] { return Space<P>::bound(content.get<typename P::Case>(), declared); });
-  }
-};
-
 inline StoredCase read_stored_case(const Field& field, std::string origin) {
   field.allow_only({"format", "suite", "subject", "backend", "device", "world", "verdict", "trigger", "flaky", "note",
-                    "source", "seen", "case"});
+                    "source", "seen", "signature", "case"});
   StoredCase stored;
   stored.origin = std::move(origin);
   stored.suite = field.at("suite").text();
   stored.content = field.at("case").json();
   stored.flaky = field.flag("flaky");
   if (const auto subject = field.find("subject")) stored.subject = subject->text();
+  if (const auto signature = field.find("signature")) stored.signature = signature->text();
   if (const auto note = field.find("note")) stored.note = note->text();
   if (const auto backend = field.find("backend")) stored.backend = backend->text();
   if (const auto device = field.find("device")) stored.device = device->choice<Device>("device", device_names);
@@ -57,7 +39,7 @@ inline StoredCase read_stored_case(const Field& field, std::string origin) {
   return stored;
 }
 
-inline StoredCase read_case_file(const std::filesystem::path& path) {
+inline StoredCase stored_case_in(const std::filesystem::path& path) {
   const std::string text = read_file(path);
   return naming_file(path.string(), [&] {
     const Json json = parse_document(text);
@@ -68,11 +50,18 @@ inline StoredCase read_case_file(const std::filesystem::path& path) {
 
 inline bool same_name(std::string_view a, std::string_view b) { return lowercase(a) == lowercase(b); }
 
+/// Whether the outcome is the failure that the stored case records.
+inline bool fails_as_stored(const StoredCase& stored, const Outcome& outcome) {
+  if (stored.verdict != outcome.verdict) return false;
+  return stored.signature.empty() || without_line(stored.signature) == without_line(outcome.signature);
+}
+
 inline Json stored_json(const Target& target, const Finding& finding) {
   Json json{{"suite", target.suite},         {"subject", target.subject},  {"backend", target.backend},
             {"device", name(target.device)}, {"trigger", finding.trigger}, {"verdict", name(finding.outcome.verdict)},
             {"case", finding.witness}};
   if (!finding.witness.contains("world")) json["world"] = finding.world;
+  if (const Symptom symptom = Symptom::of(finding); !symptom.signature.empty()) json["signature"] = symptom.signature;
   if (finding.flaky()) json["flaky"] = true;
   return json;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <stridecheck/support/error.hpp>
 #include <stridecheck/support/text.hpp>
 #include <string>
 #include <string_view>
@@ -25,6 +26,24 @@ inline bool holds(const Condition& condition, const std::vector<std::string>& fe
     return std::ranges::any_of(features, [&](const std::string& name) { return names_feature(term, name); }) !=
            term.starts_with('!');
   });
+}
+
+/// Throws if the condition names something that is not among `features`, since such a term would silently never hold.
+/// `where` says whose condition it is.
+inline void require_known_features(const Condition& condition, std::vector<std::string> features,
+                                   std::string_view where) {
+  std::sort(features.begin(), features.end());
+  features.erase(std::unique(features.begin(), features.end()), features.end());
+  for (std::string_view term : condition) {
+    if (term.starts_with('!')) term.remove_prefix(1);
+    for (std::size_t start = 0; start <= term.size();) {
+      const std::string_view name = term.substr(start, term.find('|', start) - start);
+      // A feature that ends in "=" stands for each value of an option that lists none.
+      const bool is_known = contains(features, name) || contains(features, name.substr(0, name.find('=') + 1));
+      if (!is_known) throw Error(cat("in ", where, ": ", unknown_name("feature", name, features)));
+      start += name.size() + 1;
+    }
+  }
 }
 
 }  // namespace detail

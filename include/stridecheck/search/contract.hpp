@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
+#include <stridecheck/search/any_case.hpp>
+#include <stridecheck/search/condition.hpp>
 #include <stridecheck/support/text.hpp>
 #include <string>
 #include <string_view>
@@ -23,6 +26,38 @@ template <class Case>
 using Contract = std::vector<Exclusion<Case>>;
 
 namespace detail {
+
+/// An exclusion as data, which is how a subject in Python states one.
+struct DeclaredExclusion {
+  std::string reason{};
+  std::string source{};
+  std::string message{};
+  Condition when{};
+
+  static void members(auto& self, auto& visit) {
+    visit("reason", self.reason);
+    visit("source", self.source);
+    visit("message", self.message);
+    visit("when", self.when);
+  }
+};
+
+/// A subject's whole contract, in both forms.
+template <class Case>
+struct Exclusions {
+  Contract<Case> tested{};
+  std::vector<DeclaredExclusion> declared{};
+};
+
+/// The first exclusion that holds for the case and, if an error is given, has its message.
+inline const DeclaredExclusion* find_exclusion(const std::vector<DeclaredExclusion>& exclusions, const AnyCase& drawn,
+                                               std::optional<std::string_view> error = std::nullopt) {
+  for (const DeclaredExclusion& exclusion : exclusions) {
+    const bool has_message = !error || contains_text(*error, exclusion.message);
+    if (has_message && holds(exclusion.when, drawn.feature_names())) return &exclusion;
+  }
+  return nullptr;
+}
 
 template <class Case>
 bool excludes(const Contract<Case>& contract, const Case& drawn) {

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <rapidcheck.h>
-
+#include <algorithm>
 #include <cstdint>
-#include <stridecheck/layout/dice.hpp>
 #include <stridecheck/search/case_file.hpp>
-#include <stridecheck/search/case_space.hpp>
-#include <stridecheck/search/contract.hpp>
+#include <stridecheck/search/suite.hpp>
+#include <stridecheck/support/choices.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,23 +12,20 @@
 namespace stridecheck::detail {
 
 /// Draw number i is a function of the seed, the suite, the subject's operations and contract, the request and i.
-template <CaseSpace P>
 class Drawer {
  public:
-  using Case = typename P::Case;
-
   struct Draw {
-    Case drawn;
+    CasePtr drawn;
     bool may_steer;
     std::uint32_t salt;  ///< Chooses among the repairs that would steer it.
   };
 
-  Drawer(std::uint64_t seed, DrawRequest request, std::vector<std::string> operations, Contract<Case> contract)
-      : seed_(seed), contract_(std::move(contract)) {
-    if (operations.empty()) operations.emplace_back();
-    for (std::string& operation : operations) {
-      request.operation = std::move(operation);
-      generators_.push_back(P::generate(request));
+  /// The subject must have an operation at the request's world size.
+  Drawer(const Suite& suite, std::uint64_t seed, DrawRequest request) : seed_(seed), suite_(text_hash(suite.name)) {
+    for (const CaseKind& kind : suite.kinds) has_contract_ = has_contract_ || kind.source->has_contract();
+    for (const std::string& operation : suite.turns(request.world)) {
+      request.operation = operation;
+      generators_.push_back(suite.kinds[suite.kind_of(operation)].source->generator(request));
     }
   }
 
@@ -40,27 +35,27 @@ class Drawer {
     constexpr int excluded_percent = 3;
     constexpr int unsteered_percent = 10;
     constexpr std::uint64_t tries_per_operation = 32;
-    const auto random = [&](std::uint64_t stream) { return rc::Random({seed_, index, stream, text_hash(P::name)}); };
-    Dice dice(random(0));
-    const bool may_steer = !dice.percent(unsteered_percent);
-    const bool seeks_excluded = dice.percent(excluded_percent) && !contract_.empty();
-    const std::uint32_t salt = dice.word();
+    const auto key = [&](std::uint64_t stream) { return DrawKey{seed_, index, stream, suite_}; };
+    Choices choices(key(0));
+    const bool may_steer = !choices.percent(unsteered_percent);
+    const bool seeks_excluded = choices.percent(excluded_percent) && has_contract_;
+    const std::uint32_t salt = choices.word();
     const auto attempt = [&](std::uint64_t number) {
       // Operations take turns. One that the contract excludes as a whole passes its turn on.
-      const auto& generator = generators_[(index + number / tries_per_operation) % generators_.size()];
-      return generator(random(number + 1), rc::kNominalSize).value();
+      return generators_[(index + number / tries_per_operation) % generators_.size()](key(number + 1));
     };
     const std::uint64_t tries = tries_per_operation * (seeks_excluded ? 1 : generators_.size());
-    Case drawn = attempt(0);
-    for (std::uint64_t number = 1; number < tries && excludes(contract_, drawn) != seeks_excluded; ++number)
+    CasePtr drawn = attempt(0);
+    for (std::uint64_t number = 1; number < tries && drawn->is_excluded() != seeks_excluded; ++number)
       drawn = attempt(number);
     return {std::move(drawn), may_steer, salt};
   }
 
  private:
   std::uint64_t seed_;
-  Contract<Case> contract_;
-  std::vector<rc::Gen<Case>> generators_;
+  std::uint64_t suite_;
+  bool has_contract_ = false;
+  std::vector<CaseSource::Generator> generators_;
 };
 
 }  // namespace stridecheck::detail

@@ -1,61 +1,79 @@
 #pragma once
 
-#include <stridecheck/search/case_space.hpp>
+// Helpers that list the repairs of a case, and the cases that are smaller than it.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <stridecheck/search/feature.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-// Lists of repairs and of smaller cases. After each edit `conform(Case&)`, found beside the case type, makes the
-// rest of the case fit.
 namespace stridecheck::detail {
 
 template <class Case>
 class FeatureList {
  public:
+  /// If `every_name` is given, it gets the name of each feature that is offered, whether the case has it or not.
+  explicit FeatureList(std::vector<std::string>* every_name = nullptr) : every_name_(every_name) {}
+
   /// A name that is already here keeps its first repair.
   template <class Edit>
   void add(bool present, std::string_view name, const Edit& edit) {
-    if (!present || std::ranges::count(features_, name, &Feature<Case>::name) > 0) return;
-    features_.push_back({std::string(name), [edit](Case& drawn) {
-                           edit(drawn);
-                           conform(drawn);
-                         }});
+    if (every_name_ != nullptr) every_name_->emplace_back(name);
+    if (present && !has(name)) features_.push_back({std::string(name), edit});
   }
 
   void add(Feature<Case> feature) { features_.push_back(std::move(feature)); }
 
-  std::vector<Feature<Case>> take() { return std::move(features_); }
+  [[nodiscard]] std::vector<std::string> names() const {
+    std::vector<std::string> present;
+    for (const Feature<Case>& feature : features_) present.push_back(feature.name);
+    return present;
+  }
+
+  /// Each repair is followed by `settle`, which makes the rest of the case fit.
+  std::vector<Feature<Case>> take(void (*settle)(Case&)) {
+    const auto then_settle = [settle](std::function<void(Case&)>& repair) {
+      repair = [edit = std::move(repair), settle](Case& drawn) {
+        edit(drawn);
+        settle(drawn);
+      };
+    };
+    for (Feature<Case>& feature : features_) {
+      then_settle(feature.repair);
+      for (auto& other : feature.other_repairs) then_settle(other);
+    }
+    return std::move(features_);
+  }
 
  private:
+  [[nodiscard]] bool has(std::string_view name) const {
+    return std::any_of(features_.begin(), features_.end(),
+                       [&](const Feature<Case>& each) { return each.name == name; });
+  }
+
+  std::vector<std::string>* every_name_;
   std::vector<Feature<Case>> features_;
 };
-
-/// The features of a part of a case, as features of the whole. `part_of(Case&)` finds the part.
-template <class Case, class Part, class PartOf>
-std::vector<Feature<Case>> lifted(std::vector<Feature<Part>> features, PartOf part_of) {
-  const auto lift = [&](std::function<void(Part&)>& repair) {
-    return [part_of, edit = std::move(repair)](Case& drawn) { edit(part_of(drawn)); };
-  };
-  std::vector<Feature<Case>> whole;
-  for (Feature<Part>& feature : features) {
-    whole.push_back({std::move(feature.name), lift(feature.repair)});
-    for (auto& other : feature.other_repairs) whole.back().other_repairs.emplace_back(lift(other));
-  }
-  return whole;
-}
 
 template <class Case>
 class ShrinkList {
  public:
-  explicit ShrinkList(const Case& original) : original_(&original) {}
+  /// `settle` follows each edit, and makes the rest of the case fit.
+  ShrinkList(const Case& original, void (*settle)(Case&)) : original_(&original), settle_(settle) {}
 
+  /// What is offered from now on belongs to the pass of this name.
+  void begin_pass(std::string_view name) { passes_.push_back({std::string(name), {}}); }
+
+  /// An edit that changes nothing is dropped.
   template <class Edit>
-  void offer(Edit edit) {
+  void offer(const Edit& edit) {
     Case candidate = *original_;
     edit(candidate);
-    conform(candidate);
-    if (candidate != *original_) candidates_.push_back(std::move(candidate));
+    keep(std::move(candidate));
   }
 
   /// Offers the case without each item of a list in turn, the last first, and then without each short run of items.
@@ -78,11 +96,29 @@ class ShrinkList {
     }
   }
 
-  std::vector<Case> take() { return std::move(candidates_); }
+  /// Offers the case on fewer ranks, but never on one, which takes other paths with faults of their own.
+  void offer_fewer_ranks() {
+    begin_pass("ranks");
+    offer_lower(&Case::world, 2);
+  }
+
+  void offer_plain_seed() {
+    begin_pass("seed");
+    offer([](Case& drawn) { drawn.seed = 0; });
+  }
+
+  std::vector<ShrinkPass<Case>> take() { return std::move(passes_); }
 
  private:
+  void keep(Case candidate) {
+    if (candidate == *original_) return;
+    settle_(candidate);
+    if (candidate != *original_) passes_.back().candidates.push_back(std::move(candidate));
+  }
+
   const Case* original_;
-  std::vector<Case> candidates_;
+  void (*settle_)(Case&);
+  std::vector<ShrinkPass<Case>> passes_;
 };
 
 }  // namespace stridecheck::detail

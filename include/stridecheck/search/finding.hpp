@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <stridecheck/search/verdict.hpp>
 #include <stridecheck/support/json.hpp>
 #include <string>
@@ -24,6 +25,9 @@ struct Finding {
   std::vector<std::string> description{};
   std::string case_file{};
   std::string replay_command{};
+  std::map<std::string, int> shrink_steps{};  ///< How many steps each shrink pass made, by its name.
+  /// It accounts for failures of any signature, since it is a known entry that has none or its own varies.
+  bool has_any_signature = false;
 
   [[nodiscard]] bool flaky() const { return recurrences < reruns; }
 };

@@ -3,86 +3,75 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
-#include <stridecheck/search/case_space.hpp>
-#include <stridecheck/search/contract.hpp>
+#include <stridecheck/search/any_case.hpp>
 #include <stridecheck/search/finding.hpp>
+#include <stridecheck/search/symptom.hpp>
 #include <utility>
 #include <vector>
 
 namespace stridecheck::detail {
 
 /// The findings so far, seen as triggers to keep away from. A trigger binds only its own operation.
-template <CaseSpace P>
 class FoundSet {
  public:
-  using Case = typename P::Case;
+  explicit FoundSet(std::vector<Finding>& findings) : findings_(&findings) {}
 
-  FoundSet(std::vector<Finding>& findings, const Contract<Case>& contract)
-      : findings_(&findings), contract_(&contract) {}
-
-  /// The findings whose whole trigger the case holds. An empty trigger is held by none.
-  [[nodiscard]] std::vector<Finding*> held_by(const Case& drawn) const {
+  /// The findings whose whole trigger the case holds, oldest first. An empty trigger is held by none.
+  [[nodiscard]] std::vector<Finding*> held_by(const AnyCase& drawn) const {
     std::vector<Finding*> held;
     if (findings_->empty()) return held;
-    const std::string operation = Space<P>::operation(drawn);
-    const Trigger features = Space<P>::feature_names(drawn);
+    const std::string operation = drawn.operation();
     for (Finding& finding : *findings_) {
-      if (finding.operation == operation && !finding.trigger.empty() &&
-          std::ranges::includes(features, finding.trigger)) {
-        held.push_back(&finding);
-      }
+      if (finding.operation != operation || finding.trigger.empty()) continue;
+      if (std::ranges::includes(drawn.feature_names(), finding.trigger)) held.push_back(&finding);
     }
     return held;
   }
 
-  [[nodiscard]] Finding* find(const Case& drawn, Verdict verdict, const Trigger& trigger) const {
-    const std::string operation = Space<P>::operation(drawn);
-    const auto found = std::ranges::find_if(*findings_, [&](const Finding& finding) {
-      return finding.operation == operation && finding.outcome.verdict == verdict && finding.trigger == trigger;
-    });
-    return found == findings_->end() ? nullptr : &*found;
+  /// The finding in the case's operation that has this trigger, and whose symptom the outcome shows.
+  [[nodiscard]] Finding* find(const AnyCase& drawn, const Outcome& outcome, const Trigger& trigger) const {
+    const std::string operation = drawn.operation();
+    for (Finding& finding : *findings_) {
+      if (finding.operation == operation && finding.trigger == trigger && Symptom::of(finding).shows_in(outcome))
+        return &finding;
+    }
+    return nullptr;
   }
 
   /// Repairs as little as it takes to hold no found trigger, so that the case keeps its other features.
-  [[nodiscard]] Case steer(Case drawn, std::uint32_t salt) const {
+  [[nodiscard]] CasePtr steer(CasePtr drawn, std::uint32_t salt) const {
     constexpr int most_repairs = 16;
     for (int repairs = 0; repairs < most_repairs; ++repairs) {
-      const auto held = held_by(drawn);
-      if (held.empty()) break;
-      auto next = best_repair(drawn, held, salt);
+      const auto held = held_by(*drawn);
+      CasePtr next = held.empty() ? nullptr : best_repair(*drawn, held, salt);
       if (!next) break;
-      drawn = *std::move(next);
+      drawn = std::move(next);
     }
     return drawn;
   }
 
  private:
-  // The trigger's own features come first. Another is needed when each of those leads into a found trigger or an
-  // exclusion.
-  [[nodiscard]] std::optional<Case> best_repair(const Case& drawn, const std::vector<Finding*>& held,
-                                                std::uint32_t salt) const {
-    const Trigger& trigger = held.front()->trigger;
-    auto features = Space<P>::features(drawn);
-    std::ranges::rotate(features, features.begin() + static_cast<std::ptrdiff_t>(salt % features.size()));
-    // Not stable_partition, for which clang warns of a deprecated call inside libstdc++ 12.
-    for (auto front = features.begin(), next = front; next != features.end(); ++next) {
-      if (contains(trigger, next->name)) std::rotate(front++, next, next + 1);
-    }
-    std::optional<Case> fallback;
-    for (const auto& feature : features) {
-      Case candidate = Space<P>::repaired(drawn, feature);
-      const auto still_held = held_by(candidate);
-      if (contains(still_held, held.front())) continue;
-      const bool leaves_contract = excludes(*contract_, candidate) && !excludes(*contract_, drawn);
-      if (std::ranges::includes(held, still_held) && !leaves_contract) return candidate;
-      if (!fallback) fallback = std::move(candidate);
+  /// The trigger's own features are tried first. Another is needed when each of those leads into a found trigger or an
+  /// exclusion.
+  [[nodiscard]] CasePtr best_repair(const AnyCase& drawn, const std::vector<Finding*>& held, std::uint32_t salt) const {
+    const auto features = drawn.features();
+    CasePtr fallback;
+    for (const bool is_in_trigger : {true, false}) {
+      for (std::size_t turn = 0; turn < features.size(); ++turn) {
+        const CaseFeature& feature = features[(salt + turn) % features.size()];
+        if (contains(held.front()->trigger, feature.name) != is_in_trigger) continue;
+        CasePtr candidate = feature.repaired();
+        const auto still_held = held_by(*candidate);
+        if (contains(still_held, held.front())) continue;
+        const bool leaves_contract = candidate->is_excluded() && !drawn.is_excluded();
+        if (std::ranges::includes(held, still_held) && !leaves_contract) return candidate;
+        if (!fallback) fallback = std::move(candidate);
+      }
     }
     return fallback;
   }
 
   std::vector<Finding>* findings_;
-  const Contract<Case>* contract_;
 };
 
 }  // namespace stridecheck::detail

@@ -1,149 +1,124 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
 #include <optional>
-#include <stridecheck/search/case_space.hpp>
-#include <stridecheck/search/finding.hpp>
-#include <stridecheck/search/found_set.hpp>
+#include <stridecheck/search/search.hpp>
 #include <stridecheck/search/shrinker.hpp>
-#include <stridecheck/search/trials.hpp>
+#include <stridecheck/search/trigger.hpp>
 #include <stridecheck/support/clock.hpp>
 #include <utility>
 
 namespace stridecheck::detail {
 
-template <CaseSpace P>
-Finding make_finding(const Failure<typename P::Case>& failure, int world) {
-  return {.operation = Space<P>::operation(failure.drawn),
-          .outcome = failure.outcome,
-          .elements = Space<P>::elements(failure.drawn),
-          .world = Space<P>::world(failure.drawn, world),
-          .witness = failure.drawn,
-          .description = Space<P>::describe(failure.drawn)};
-}
-
-/// Decides whether a failure is one already found, and makes a finding of it if not.
-template <CaseSpace P>
+/// Makes a finding of a new failure: it shrinks the case, measures how steadily that fails, and finds its trigger.
 class Investigator {
  public:
-  using Case = typename P::Case;
+  /// A finding, with its case and with how often that failed again.
+  struct Conclusion {
+    Finding finding;
+    CasePtr shrunk;
+    Recurrence seen;
+  };
 
-  Investigator(const Trials<Case>& trials, const FoundSet<P>& found, const Contract<Case>& contract, int world,
-               Device device, bool leaks_state)
-      : trials_(trials),
-        found_(found),
-        contract_(contract),
-        world_(world),
-        device_(device),
-        leaks_state_(leaks_state) {}
+  Investigator(const Search& search, Trial original, double until)
+      : search_(search),
+        original_(std::move(original)),
+        symptom_(Symptom::of(original_.outcome)),
+        until_(std::min(until, now() + most_seconds)) {}
 
-  /// The finding that accounts for the failure. If there is none, `failure` becomes the case to shrink: the
-  /// repaired one, when that fails too.
-  Finding* explain(Failure<Case>& failure, std::uint32_t salt) const {
-    const auto held = found_.held_by(failure.drawn);
-    const auto agrees = std::ranges::find(held, failure.outcome.verdict,
-                                          [](const Finding* finding) { return finding->outcome.verdict; });
-    if (agrees == held.end() && found_.find(failure.drawn, failure.outcome.verdict, {}) == nullptr) return nullptr;
-    if (!held.empty()) {
-      Case repaired = found_.steer(failure.drawn, salt);
-      Outcome outcome = trials_.run(repaired);
-      // The failure may have left the ranks out of step.
-      if (trials_.fails(outcome)) outcome = trials_.run(repaired, Patience::patient, Ranks::fresh);
-      if (!trials_.fails(outcome)) return agrees != held.end() && is_cure(outcome) ? *agrees : nullptr;
-      if (agrees == held.end() && outcome.verdict != failure.outcome.verdict) return nullptr;
-      failure = {std::move(repaired), std::move(outcome)};
-    }
-    const Verdict verdict = failure.outcome.verdict;
-    Finding* untriggered = found_.find(failure.drawn, verdict, {});
-    if (untriggered == nullptr) return nullptr;
-    const int attempts = Recurrence{untriggered->reruns, untriggered->recurrences}.attempts();
-    const Outcome plain =
-        trials_.first_failure(Space<P>::plain(failure.drawn), attempts, Trials<Case>::patience_for(verdict));
-    return plain.verdict == verdict ? untriggered : nullptr;
-  }
-
-  /// `finding` changes only once the case is shrunk, so that an interruption leaves the unshrunk one.
-  void shrink(const Failure<Case>& original, double until, Finding& finding) const {
-    constexpr double most_seconds = 60;
-    until = std::min(until, now() + most_seconds);
-    const Recurrence seen = shrink_with(trials_, original, until, finding);
-    if (leaks_state_ ? seen.in_fresh_ranks : seen.recurrences > 0) return;
-    // It does not recur by itself, so what the first failure left in the ranks may have misled the shrinking.
-    const Trials<Case> fresh = trials_.in_fresh_ranks();
-    const Verdict verdict = original.outcome.verdict;
-    if (fresh.run(original.drawn, Trials<Case>::patience_for(verdict)).verdict == verdict)
-      shrink_with(fresh, original, until, finding);
+  Conclusion conclude() {
+    Conclusion first = conclude_with(search_.trials);
+    const bool recurs_by_itself = search_.leaks_state ? first.seen.in_fresh_ranks : first.seen.recurrences > 0;
+    if (recurs_by_itself) return first;
+    // What the first failure left in the ranks may have misled the shrinking.
+    const Trials fresh = search_.trials.on(Ranks::fresh);
+    if (!symptom_.shows_in(fresh.run(*original_.drawn, patience_for(symptom_.verdict)))) return first;
+    return conclude_with(fresh);
   }
 
  private:
-  /// A race that came by chance may come every time under bad timing, which must then survive the shrinking.
-  bool shrink_steadied(const Trials<Case>& trials, const Failure<Case>& original, double until,
-                       Finding& finding) const {
-    constexpr int times_to_be_steady = 20;
-    constexpr int times_while_shrinking = 8;
-    const auto steadied = Space<P>::steadied(original.drawn, device_);
-    // Each of the other verdicts costs new ranks, or a deadline.
-    if (!steadied || original.outcome.verdict != Verdict::mismatch) return false;
-    const Trials<Case> sure = trials.insisting(times_to_be_steady);
-    Failure<Case> failure{*steadied, sure.run(*steadied, Patience::patient, Ranks::fresh)};
-    if (failure.outcome.verdict != Verdict::mismatch) return false;
-    const Trials<Case> insistent = trials.insisting(times_while_shrinking);
-    const Shrinker<P> shrinker(insistent, found_, contract_, 1);
-    const bool shrunk = shrinker.shrink(failure, until);
-    if (sure.run(failure.drawn, Patience::patient, Ranks::fresh).verdict != Verdict::mismatch) return false;
-    finding = make_finding<P>(failure, world_);
-    finding.trigger = shrinker.trigger(failure);
-    finding.shrunk = shrunk;
-    finding.reruns = finding.recurrences = times_to_be_steady;
-    finding.occurrences = 1;
-    return true;
+  static constexpr double most_seconds = 60;
+
+  bool shrink(const Trials& trials, int attempts, Trial& failure) {
+    return Shrinker(trials, search_.found, symptom_, attempts, steps_).shrink(failure, until_);
   }
 
-  /// Returns how often the shrunk case failed again.
-  Recurrence shrink_with(const Trials<Case>& trials, const Failure<Case>& original, double until,
-                         Finding& finding) const {
-    const Verdict verdict = original.outcome.verdict;
-    Failure<Case> failure = original;
+  Conclusion conclude_with(const Trials& trials) {
+    steps_.clear();
+    Trial failure = original_;
     int attempts = 1;
-    bool shrunk = Shrinker<P>(trials, found_, contract_, attempts).shrink(failure, until);
-    Recurrence seen = trials.measure(failure.drawn, verdict, until);
-    if (seen.attempts() > attempts && shrink_steadied(trials, original, until, finding)) return {1, 1, true};
-    if (seen.attempts() > attempts && seen.recurrences > 0) {
-      // It is a race, so candidates that seemed to pass may only have been lucky.
+    bool shrunk = shrink(trials, attempts, failure);
+    Recurrence seen = trials.measure(failure, until_);
+    if (seen.attempts() > 1) {
+      if (auto certain = conclude_under_bad_timing(trials)) return *std::move(certain);
+    }
+    // A race, or a crash that strikes in a different place each time, may have turned good candidates away.
+    const bool is_race = seen.attempts() > 1 && seen.recurrences > 0;
+    if (is_race || (seen.signature_varies && !symptom_.signature.empty())) {
+      if (seen.signature_varies) symptom_.signature.clear();
       attempts = seen.attempts();
-      shrunk = Shrinker<P>(trials, found_, contract_, attempts).shrink(failure, until);
-      seen = trials.measure(failure.drawn, verdict, until);
+      shrunk = shrink(trials, attempts, failure);
+      seen = trials.measure(failure, until_);
     }
-    // The brief deadline of shrinking may have taken a slow case for a stuck one.
-    const bool unconfirmed =
-        verdict == Verdict::hang && trials.first_failure(failure.drawn, attempts, Patience::patient).verdict != verdict;
-    if (unconfirmed || seen.recurrences == 0) {
-      failure = original;
+    if (seen.recurrences == 0 || is_only_slow(trials, failure, attempts)) {
+      failure = original_;
       shrunk = false;
+      steps_.clear();
     }
-    finding = make_finding<P>(failure, world_);
+    Conclusion conclusion = conclusion_for(failure, shrunk, seen);
+    const bool has_time = attempts == 1 || now() < until_;
+    if (seen.recurrences > 0 && has_time) conclusion.finding.trigger = trigger_of(trials, *failure.drawn, attempts);
+    return conclusion;
+  }
+
+  /// The brief deadline of shrinking may have taken a slow case for a stuck one.
+  [[nodiscard]] bool is_only_slow(const Trials& trials, const Trial& failure, int attempts) const {
+    if (symptom_.verdict != Verdict::hang) return false;
+    return trials.first_failure(*failure.drawn, attempts, Patience::patient).verdict != Verdict::hang;
+  }
+
+  [[nodiscard]] Trigger trigger_of(const Trials& trials, const AnyCase& drawn, int attempts) const {
+    Trigger trigger = find_trigger(trials, drawn, symptom_, attempts);
+    if (!trigger.empty() || attempts > 1) return trigger;
+    // The failure may have left the ranks out of step, and then every repair failed too.
+    return find_trigger(trials.on(Ranks::fresh), drawn, symptom_, attempts);
+  }
+
+  /// A race that came by chance may come every time under bad timing, which must then survive the shrinking.
+  std::optional<Conclusion> conclude_under_bad_timing(const Trials& trials) {
+    constexpr int times_to_be_certain = 20;
+    constexpr int times_while_shrinking = 8;
+    // Each of the other verdicts costs new ranks, or a deadline.
+    if (symptom_.verdict != Verdict::mismatch) return std::nullopt;
+    const CasePtr timed = original_.drawn->with_bad_timing(search_.result.target.device);
+    if (!timed) return std::nullopt;
+    const Trials certain = trials.insisting(times_to_be_certain);
+    Trial failure{timed, certain.run(*timed, Patience::patient, Ranks::fresh)};
+    if (!symptom_.shows_in(failure.outcome)) return std::nullopt;
+    const Trials insistent = trials.insisting(times_while_shrinking);
+    const bool shrunk = shrink(insistent, 1, failure);
+    if (!symptom_.shows_in(certain.run(*failure.drawn, Patience::patient, Ranks::fresh))) return std::nullopt;
+    Conclusion conclusion = conclusion_for(failure, shrunk, {times_to_be_certain, times_to_be_certain, true});
+    conclusion.finding.trigger = find_trigger(insistent, *failure.drawn, symptom_, 1);
+    return conclusion;
+  }
+
+  [[nodiscard]] Conclusion conclusion_for(const Trial& failure, bool shrunk, const Recurrence& seen) const {
+    Finding finding = search_.finding_for(failure);
     finding.shrunk = shrunk;
     finding.reruns = seen.reruns;
     finding.recurrences = seen.recurrences;
     finding.occurrences = 1;
-    const bool has_time = attempts == 1 || now() < until;
-    if (seen.recurrences > 0 && has_time)
-      finding.trigger = Shrinker<P>(trials, found_, contract_, attempts).trigger(failure);
-    // The failure may have left the ranks out of step, and then every repair failed too.
-    if (finding.trigger.empty() && attempts == 1 && seen.recurrences > 0) {
-      const Trials<Case> fresh = trials.in_fresh_ranks();
-      finding.trigger = Shrinker<P>(fresh, found_, contract_, attempts).trigger(failure);
-    }
-    return seen;
+    finding.shrink_steps = steps_;
+    finding.has_any_signature = symptom_.signature != failure.outcome.signature;
+    return {std::move(finding), failure.drawn, seen};
   }
 
-  const Trials<Case>& trials_;
-  const FoundSet<P>& found_;
-  const Contract<Case>& contract_;
-  int world_;
-  Device device_;
-  bool leaks_state_;
+  const Search& search_;
+  Trial original_;
+  Symptom symptom_;
+  double until_;
+  ShrinkSteps steps_;
 };
 
 }  // namespace stridecheck::detail

@@ -14,9 +14,7 @@
 
 namespace stridecheck::detail {
 
-using KnownList = std::vector<StoredCase>;
-
-inline KnownList parse_known_list(std::string_view text, const std::string& file) {
+inline KnownList known_list_from(std::string_view text, const std::string& file) {
   return naming_file(file, [&] {
     const Json json = parse_document(text);
     if (json.contains("case")) throw Error("this is a case file, not a known list; make one with --accept FILE");
@@ -32,18 +30,18 @@ inline KnownList parse_known_list(std::string_view text, const std::string& file
   });
 }
 
-inline KnownList read_known_list(const std::filesystem::path& path) {
-  return parse_known_list(read_file(path), path.string());
+inline KnownList known_list_in(const std::filesystem::path& path) {
+  return known_list_from(read_file(path), path.string());
 }
 
-/// In any suite.
+/// Whether the entry is for this subject, backend and device. The suite is not compared, since suites share operations.
 inline bool is_about(const StoredCase& entry, const Target& target) {
   return same_name(entry.subject, target.subject) && same_name(entry.backend, target.backend) &&
          entry.device == target.device;
 }
 
 /// Adds the runs' findings to the list in `path`, or starts one. Returns how many it did not already hold.
-inline int accept_findings(const std::filesystem::path& path, const std::vector<Result>& results) {
+inline int add_to_known_list(const std::filesystem::path& path, const std::vector<Result>& results) {
   // Shards may end together, and each reads the list before it replaces it.
   std::error_code ignored;
   const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
@@ -52,12 +50,13 @@ inline int accept_findings(const std::filesystem::path& path, const std::vector<
   ::flock(lock.get(), LOCK_EX);
   Json list{{"format", file_format}, {"findings", Json::array()}};
   if (std::filesystem::exists(path)) {
-    read_known_list(path);
+    known_list_in(path);
     list = parse_document(read_file(path));
   }
   // A training fault is reported by whichever suite meets it first.
   const auto essence = [](Json entry) {
     entry.erase("note");
+    if (entry.contains("signature")) entry["signature"] = without_line(entry["signature"]);
     if (entry["case"].contains("operation")) entry.erase("suite");
     return entry;
   };

@@ -1,12 +1,20 @@
 #pragma once
 
+// Makes a failing case small and plain without sliding to another fault.
+//
+// Invariants, which each step keeps:
+// - The case fails with the symptom that it started with: the same verdict and the same signature.
+// - It holds no found trigger that it did not hold before.
+// - It does not enter what the subject's contract excludes.
+// - No case is tried twice, so shrinking ends even if a pass offers a case that is no smaller.
+
 #include <algorithm>
 #include <cstddef>
+#include <map>
 #include <set>
 #include <span>
-#include <stridecheck/search/case_space.hpp>
-#include <stridecheck/search/contract.hpp>
 #include <stridecheck/search/found_set.hpp>
+#include <stridecheck/search/symptom.hpp>
 #include <stridecheck/search/trials.hpp>
 #include <stridecheck/support/clock.hpp>
 #include <string>
@@ -15,35 +23,29 @@
 
 namespace stridecheck::detail {
 
-template <class Case>
-struct Failure {
-  Case drawn;
-  Outcome outcome;
-};
+/// By the name of the pass, how many steps it made.
+using ShrinkSteps = std::map<std::string, int>;
 
-/// Makes a failing case small and plain without sliding to another fault, and finds its trigger.
-template <CaseSpace P>
 class Shrinker {
  public:
-  using Case = typename P::Case;
-
   /// `attempts` is how often a candidate is run before it counts as passing.
-  Shrinker(const Trials<Case>& trials, const FoundSet<P>& found, const Contract<Case>& contract, int attempts)
-      : trials_(trials), found_(found), contract_(contract), attempts_(attempts) {}
+  Shrinker(const Trials& trials, const FoundSet& found, Symptom symptom, int attempts, ShrinkSteps& steps)
+      : trials_(trials), found_(found), symptom_(std::move(symptom)), attempts_(attempts), steps_(steps) {}
 
-  /// False if the budget ran out before every candidate had been tried.
-  bool shrink(Failure<Case>& failure, double until) const {
+  /// Returns false if the budget ran out before every candidate had been tried.
+  bool shrink(Trial& failure, double until) const {
     constexpr std::size_t most_candidates = 2000;
-    repair_in_bulk(failure, Space<P>::feature_names(failure.drawn), until);
-    std::set<std::string> tried{compact_text(failure.drawn)};
-    auto candidates = candidates_for(failure.drawn);
+    const Trigger features = failure.drawn->feature_names();
+    repair_in_bulk(failure, features, until);
+    std::set<std::string> tried{compact_text(failure.drawn->json())};
+    auto candidates = candidates_for(*failure.drawn);
     // After a success the walk goes on from the same place, since what failed to help rarely starts to.
     for (std::size_t next = 0, misses = 0; misses < candidates.size();) {
       if (tried.size() > most_candidates || now() > until) return false;
       next %= candidates.size();
-      const Case& candidate = candidates[next];
-      if (tried.insert(compact_text(candidate)).second && try_candidate(candidate, failure)) {
-        candidates = candidates_for(failure.drawn);
+      const bool is_new = tried.insert(compact_text(candidates[next].drawn->json())).second;
+      if (is_new && try_candidate(candidates[next], failure)) {
+        candidates = candidates_for(*failure.drawn);
         misses = 0;
       } else {
         ++next;
@@ -53,106 +55,63 @@ class Shrinker {
     return true;
   }
 
-  [[nodiscard]] Trigger trigger(const Failure<Case>& failure) const {
-    const Verdict verdict = failure.outcome.verdict;
-    std::vector<Cure> cures = cures_of(failure.drawn, verdict);
-    // In a tiny case a repair may cure by luck, merely by meeting other values. With many values it will not.
-    const auto larger = cures.size() > 1 ? Space<P>::enlarged(failure.drawn) : std::nullopt;
-    if (larger && trials_.first_failure(*larger, attempts_, Patience::brief).verdict == verdict) {
-      std::vector<Cure> lasting = cures_of(*larger, verdict);
-      std::erase_if(lasting,
-                    [&](const Cure& cure) { return std::ranges::count(cures, cure.feature, &Cure::feature) == 0; });
-      if (!lasting.empty()) cures = std::move(lasting);
-    }
-    return without_implied(cures);
-  }
-
  private:
-  struct Cure {
-    std::string feature;
-    Trigger features_after;
-
-    [[nodiscard]] bool removes(const Cure& other) const { return !contains(features_after, other.feature); }
+  struct Candidate {
+    std::string pass;
+    CasePtr drawn;
   };
 
-  [[nodiscard]] std::vector<Cure> cures_of(const Case& drawn, Verdict verdict) const {
-    std::vector<Cure> cures;
-    std::vector<Cure> changes;
-    for (const auto& feature : Space<P>::features(drawn)) {
-      for (const auto& repair : repairs_of(feature)) {
-        const Case repaired = Space<P>::repaired(drawn, {feature.name, repair});
-        const Outcome outcome = trials_.first_failure(repaired, attempts_, Trials<Case>::patience_for(verdict));
-        if (outcome.verdict == verdict || !(trials_.fails(outcome) || is_cure(outcome))) continue;
-        (trials_.fails(outcome) ? changes : cures).push_back({feature.name, Space<P>::feature_names(repaired)});
-        if (is_cure(outcome)) break;
-      }
-    }
-    // Where every repair uncovers another fault, what takes this verdict away is all there is to go by.
-    return cures.empty() ? changes : cures;
-  }
-
-  // Making a conjugate view real cures it, but "conjugate" says more than "complex".
-  static Trigger without_implied(const std::vector<Cure>& cures) {
-    Trigger trigger;
-    for (const Cure& cure : cures) {
-      const auto is_narrower = [&](const Cure& other) { return cure.removes(other) && !other.removes(cure); };
-      if (std::ranges::none_of(cures, is_narrower) && !contains(trigger, cure.feature)) trigger.push_back(cure.feature);
-    }
-    std::ranges::sort(trigger);
-    return trigger;
-  }
-
-  // Most features do not matter, and a run that fails costs fresh ranks. So many go at once, or else each half.
-  void repair_in_bulk(Failure<Case>& failure, std::span<const std::string> names, double until) const {
+  /// Most features do not matter, and a run that fails costs fresh ranks. So many go at once, or else each half.
+  void repair_in_bulk(Trial& failure, std::span<const std::string> names, double until) const {
     constexpr std::size_t fewest = 4;
     if (names.size() < fewest || now() > until) return;
-    Case candidate = failure.drawn;
+    CasePtr candidate = failure.drawn;
     for (const std::string& name : names) {
-      const auto features = Space<P>::features(candidate);
-      const auto feature = std::ranges::find(features, name, &Feature<Case>::name);
-      if (feature == features.end()) continue;
-      Case repaired = Space<P>::repaired(candidate, *feature);
-      if (is_plainer(repaired, candidate)) candidate = std::move(repaired);
+      CasePtr repaired = without_feature(*candidate, name);
+      if (repaired && is_plainer(*repaired, *candidate)) candidate = std::move(repaired);
     }
-    if (!is_plainer(candidate, failure.drawn) || try_candidate(candidate, failure)) return;
+    if (!is_plainer(*candidate, *failure.drawn) || try_candidate({"many repairs", candidate}, failure)) return;
     repair_in_bulk(failure, names.first(names.size() / 2), until);
     repair_in_bulk(failure, names.subspan(names.size() / 2), until);
   }
 
-  static bool is_plainer(const Case& repaired, const Case& drawn) {
-    return Space<P>::features(repaired).size() < Space<P>::features(drawn).size() &&
-           Space<P>::elements(repaired) <= Space<P>::elements(drawn);
+  static bool is_plainer(const AnyCase& repaired, const AnyCase& drawn) {
+    return repaired.feature_names().size() < drawn.feature_names().size() && repaired.elements() <= drawn.elements();
   }
 
-  static std::vector<Case> candidates_for(const Case& drawn) {
-    std::vector<Case> candidates;
-    for (const auto& feature : Space<P>::features(drawn)) {
-      Case repaired = Space<P>::repaired(drawn, feature);
-      if (is_plainer(repaired, drawn)) candidates.push_back(std::move(repaired));
+  static std::vector<Candidate> candidates_for(const AnyCase& drawn) {
+    std::vector<Candidate> candidates;
+    for (const CaseFeature& feature : drawn.features()) {
+      CasePtr repaired = feature.repaired();
+      if (is_plainer(*repaired, drawn)) candidates.push_back({"one repair", std::move(repaired)});
     }
-    for (Case& smaller : Space<P>::shrink(drawn)) candidates.push_back(std::move(smaller));
+    for (ShrinkPass<CasePtr>& pass : drawn.shrink_passes()) {
+      for (CasePtr& smaller : pass.candidates) candidates.push_back({pass.name, std::move(smaller)});
+    }
     return candidates;
   }
 
-  bool try_candidate(const Case& candidate, Failure<Case>& failure) const {
-    const Verdict verdict = failure.outcome.verdict;
-    if (!std::ranges::includes(found_.held_by(failure.drawn), found_.held_by(candidate))) return false;
-    if (excludes(contract_, candidate) && !excludes(contract_, failure.drawn)) return false;
-    Outcome outcome = trials_.first_failure(candidate, attempts_, Patience::brief);
-    if (outcome.verdict != verdict) return false;
+  bool try_candidate(const Candidate& candidate, Trial& failure) const {
+    const AnyCase& smaller = *candidate.drawn;
+    if (!std::ranges::includes(found_.held_by(*failure.drawn), found_.held_by(smaller))) return false;
+    if (smaller.is_excluded() && !failure.drawn->is_excluded()) return false;
+    Outcome outcome = trials_.first_failure(smaller, attempts_, Patience::brief);
+    if (!symptom_.shows_in(outcome)) return false;
     // A found fault with an empty trigger shows in the plain case, and this one must not.
-    if (found_.find(candidate, verdict, {}) != nullptr &&
-        trials_.first_failure(Space<P>::plain(candidate), attempts_, Patience::brief).verdict == verdict) {
-      return false;
+    if (found_.find(smaller, outcome, {}) != nullptr) {
+      const CasePtr plain = without_features(candidate.drawn);
+      if (symptom_.shows_in(trials_.first_failure(*plain, attempts_, Patience::brief))) return false;
     }
-    failure = {candidate, std::move(outcome)};
+    ++steps_[candidate.pass];
+    failure = {candidate.drawn, std::move(outcome)};
     return true;
   }
 
-  const Trials<Case>& trials_;
-  const FoundSet<P>& found_;
-  const Contract<Case>& contract_;
+  const Trials& trials_;
+  const FoundSet& found_;
+  Symptom symptom_;
   int attempts_;
+  ShrinkSteps& steps_;
 };
 
 }  // namespace stridecheck::detail

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <optional>
-#include <stridecheck/layout/dice.hpp>
-#include <stridecheck/layout/record.hpp>
+#include <stridecheck/support/choices.hpp>
 #include <stridecheck/support/device.hpp>
 #include <stridecheck/support/text.hpp>
 #include <string>
@@ -35,14 +34,14 @@ struct Timing {
 namespace detail {
 
 /// A timed case costs several plain ones, so few are.
-inline Timing draw_timing(Dice& dice, int world) {
-  if (!dice.percent(15)) return {};
-  Timing timing{dice.percent(70), dice.percent(50), dice.percent(40), dice.percent(70)};
-  if (world > 1 && dice.percent(30)) timing.late_rank = dice.between(0, world - 1);
+inline Timing draw_timing(Choices& choices, int world) {
+  if (!choices.percent(15)) return {};
+  Timing timing{choices.percent(70), choices.percent(50), choices.percent(40), choices.percent(70)};
+  if (world > 1 && choices.percent(30)) timing.late_rank = choices.between(0, world - 1);
   return timing;
 }
 
-inline void conform(Timing& timing, int world) {
+inline void normalise_timing(Timing& timing, int world) {
   if (timing.late_rank) timing.late_rank = std::min(*timing.late_rank, world - 1);
 }
 

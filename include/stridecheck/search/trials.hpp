@@ -4,7 +4,9 @@
 #include <cmath>
 #include <cstdint>
 #include <functional>
-
+#include <stridecheck/ranks/cleanliness.hpp>
+#include <stridecheck/search/any_case.hpp>
+#include <stridecheck/search/symptom.hpp>
 #include <stridecheck/search/verdict.hpp>
 #include <stridecheck/support/clock.hpp>
 #include <utility>
@@ -15,15 +17,26 @@ namespace stridecheck::detail {
 /// case again instead would excuse a deadlock that strikes now and then.
 enum class Patience : std::uint8_t { brief, patient };
 
-enum class Ranks : std::uint8_t { reused, fresh };
+/// A case that is expected to hang gets the short deadline, since waiting out the long one would tell nothing new.
+constexpr Patience patience_for(Verdict expected) {
+  return expected == Verdict::hang ? Patience::brief : Patience::patient;
+}
 
-template <class Case>
-using Executor = std::function<Outcome(const Case&, Patience, Ranks)>;
+/// Runs a case once, on ranks that are at least as clean as it is asked.
+using Executor = std::function<Outcome(const AnyCase&, Patience, Ranks)>;
 
+/// A case, and what came of it.
+struct Trial {
+  CasePtr drawn;
+  Outcome outcome{};
+};
+
+/// How often a failure came again.
 struct Recurrence {
   int reruns = 0;
   int recurrences = 0;
   bool in_fresh_ranks = false;
+  bool signature_varies = false;  ///< Some rerun had the same verdict and another signature.
 
   /// How many runs it takes to miss this failure only once in a thousand times.
   [[nodiscard]] int attempts() const {
@@ -35,24 +48,23 @@ struct Recurrence {
 };
 
 /// Runs cases in the ways that tell a race from a cause, and a slow machine from a hang.
-template <class Case>
 class Trials {
  public:
-  Trials(Executor<Case> execute, bool strict) : execute_(std::move(execute)), strict_(strict) {}
+  Trials(Executor execute, bool strict) : execute_(std::move(execute)), strict_(strict) {}
 
   [[nodiscard]] bool fails(const Outcome& outcome) const { return is_failure(outcome.verdict, strict_); }
 
-  /// The same trials, each on ranks that have run nothing else.
-  [[nodiscard]] Trials in_fresh_ranks() const {
-    return {[execute = execute_](const Case& drawn, Patience patience, Ranks /*asked*/) {
-              return execute(drawn, patience, Ranks::fresh);
+  /// The same trials, each on ranks that are at least this clean.
+  [[nodiscard]] Trials on(Ranks least) const {
+    return {[execute = execute_, least](const AnyCase& drawn, Patience patience, Ranks asked) {
+              return execute(drawn, patience, std::max(asked, least));
             },
             strict_};
   }
 
   /// The same trials, in which a case fails only if it does so several times in a row.
   [[nodiscard]] Trials insisting(int times) const {
-    return {[*this, times](const Case& drawn, Patience patience, Ranks ranks) {
+    return {[*this, times](const AnyCase& drawn, Patience patience, Ranks ranks) {
               Outcome outcome = run(drawn, patience, ranks);
               for (int time = 1; time < times && fails(outcome); ++time) outcome = run(drawn, patience);
               return outcome;
@@ -60,39 +72,44 @@ class Trials {
             strict_};
   }
 
-  [[nodiscard]] Outcome run(const Case& drawn, Patience patience = Patience::patient,
-                            Ranks ranks = Ranks::reused) const {
+  [[nodiscard]] Outcome run(const AnyCase& drawn, Patience patience = Patience::patient,
+                            Ranks ranks = Ranks::any) const {
     return execute_(drawn, patience, ranks);
   }
 
   /// The first failure in up to `attempts` runs, or else the last outcome.
-  [[nodiscard]] Outcome first_failure(const Case& drawn, int attempts, Patience patience) const {
+  [[nodiscard]] Outcome first_failure(const AnyCase& drawn, int attempts, Patience patience) const {
     for (;;) {
       Outcome outcome = run(drawn, patience);
       if (fails(outcome) || --attempts <= 0) return outcome;
     }
   }
 
-  /// Starts in fresh ranks, so that nothing an earlier case left behind can be the cause.
-  [[nodiscard]] Recurrence measure(const Case& drawn, Verdict verdict, double until = never) const {
+  /// Reruns a failure. It starts in fresh ranks, so that nothing an earlier case left behind can be the cause.
+  [[nodiscard]] Recurrence measure(const Trial& failure, double until = never) const {
     constexpr int reruns_if_steady = 3;
     constexpr int reruns_if_flaky = 60;
-    const int most = verdict == Verdict::hang ? reruns_if_flaky / 3 : reruns_if_flaky;
+    const Verdict verdict = failure.outcome.verdict;
+    const int most_reruns = verdict == Verdict::hang ? reruns_if_flaky / 3 : reruns_if_flaky;
     Recurrence seen;
-    while (seen.reruns < (seen.recurrences == seen.reruns || now() > until ? reruns_if_steady : most)) {
-      const Ranks ranks = seen.reruns++ == 0 ? Ranks::fresh : Ranks::reused;
-      if (run(drawn, patience_for(verdict), ranks).verdict == verdict) ++seen.recurrences;
-      if (ranks == Ranks::fresh) seen.in_fresh_ranks = seen.recurrences > 0;
+    const auto wants_another = [&] {
+      const bool is_steady = seen.recurrences == seen.reruns;
+      if (seen.reruns < reruns_if_steady) return true;
+      return !is_steady && seen.reruns < most_reruns && now() <= until;
+    };
+    while (wants_another()) {
+      const bool is_first = seen.reruns++ == 0;
+      const Outcome outcome = run(*failure.drawn, patience_for(verdict), is_first ? Ranks::fresh : Ranks::any);
+      if (outcome.verdict != verdict) continue;
+      ++seen.recurrences;
+      if (is_first) seen.in_fresh_ranks = true;
+      if (outcome.signature != failure.outcome.signature) seen.signature_varies = true;
     }
     return seen;
   }
 
-  static Patience patience_for(Verdict expected) {
-    return expected == Verdict::hang ? Patience::brief : Patience::patient;
-  }
-
  private:
-  Executor<Case> execute_;
+  Executor execute_;
   bool strict_;
 };
 

@@ -42,6 +42,11 @@ std::string counted(Count count, std::string_view noun) {
   return cat(count, ' ', noun, count == 1 ? "" : "s");
 }
 
+/// The number has two digits, so that names sort in the order of events.
+inline std::string numbered(std::string_view what, std::size_t number) {
+  return cat(what, number < 10 ? " 0" : " ", number);
+}
+
 /// The shortest text that reads back as the same number.
 template <class Real>
 std::string number_text(Real value) {

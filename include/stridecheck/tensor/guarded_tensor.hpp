@@ -14,13 +14,6 @@
 namespace stridecheck {
 namespace detail {
 
-/// The elements that `storage` holds under the image's layout, as a fresh CPU tensor.
-inline at::Tensor elements_of(const StorageImage& image, ByteView storage) {
-  at::Tensor packed = at::empty(image.layout().shape, scalar_type(image.dtype()));
-  image.read_elements(storage, static_cast<std::byte*>(packed.mutable_data_ptr()));
-  return packed;
-}
-
 /// A storage image on a device. The view's storage starts after the leading guards, so that its
 /// `storage_offset()` is the layout's.
 struct Allocation {
@@ -69,7 +62,9 @@ class GuardedTensor {
   [[nodiscard]] const at::Tensor& bytes() const { return allocation_.bytes; }
 
   /// The values that the tensor started with, packed on the CPU.
-  [[nodiscard]] at::Tensor initial_values() const { return detail::elements_of(image_, image_.bytes()); }
+  [[nodiscard]] at::Tensor initial_values() const {
+    return detail::torch_tensor(detail::elements_of(image_, image_.bytes()));
+  }
 
   /// Empty if the guards are intact and, under `Access::read`, the elements too. Otherwise says what changed.
   [[nodiscard]] std::string damage(Access access) const {

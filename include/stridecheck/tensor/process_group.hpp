@@ -70,23 +70,16 @@ inline constexpr bool built_with_nccl = false;
 
 inline int usable_gpus() { return built_with_nccl && at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount() : 0; }
 
-inline int gpu_gibibytes() {
-#ifdef STRIDECHECK_WITH_NCCL
-  return static_cast<int>(at::cuda::getDeviceProperties(0)->totalGlobalMem >> 30);
-#else
-  return 0;
-#endif
-}
-
 inline Group make_default_group(const GroupSetup& setup) {
   return setup.device.is_cuda() ? make_nccl_group(setup) : make_gloo_group(setup);
 }
 
-constexpr std::string_view default_backend(Device device) { return device == Device::cuda ? "nccl" : "gloo"; }
-
 inline at::Device torch_device(int gpu) {
   return gpu < 0 ? at::Device(at::kCPU) : at::Device(at::kCUDA, static_cast<at::DeviceIndex>(gpu));
 }
+
+/// Where a reference runs.
+inline at::Device reference_device(Device device) { return torch_device(device == Device::cuda ? 0 : -1); }
 
 }  // namespace detail
 }  // namespace stridecheck

@@ -34,29 +34,25 @@ inline std::vector<std::string> collect_cards(const Launch& launch, const std::s
     }
     return cards;
   } catch (const std::exception& error) {
-    throw Error(cat("the ", launch.count, " processes of ", launch.launcher, " could not meet at ",
-                    printable(launch.store_address), ':', launch.store_port, ", for want of ", awaited, ": ",
-                    first_line(error.what()),
-                    "\nStart the same program in all, and check MASTER_ADDR and MASTER_PORT; or set ",
-                    launcher_variable, "=none to run alone"));
+    throw Error(failed_meeting(launch, awaited, error.what()));
   }
 }
 
-inline std::vector<std::string> name_gpus() {
-  std::vector<std::string> names;
+inline std::vector<Gpu> find_gpus() {
+  std::vector<Gpu> gpus;
 #ifdef STRIDECHECK_WITH_NCCL
-  for (int gpu = 0; gpu < usable_gpus(); ++gpu) {
-    std::string& name = names.emplace_back();
-    for (const char byte : at::cuda::getDeviceProperties(static_cast<at::DeviceIndex>(gpu))->uuid.bytes)
-      name += cat(int{byte}, ' ');
+  for (int ordinal = 0; ordinal < usable_gpus(); ++ordinal) {
+    const auto* properties = at::cuda::getDeviceProperties(static_cast<at::DeviceIndex>(ordinal));
+    Gpu& gpu = gpus.emplace_back(Gpu{"", static_cast<int>(properties->totalGlobalMem >> 30)});
+    for (const char byte : properties->uuid.bytes) gpu.uuid += cat(int{byte}, ' ');
   }
 #endif
-  return names;
+  return gpus;
 }
 
 inline bool offer_rendezvous() noexcept {
   Registry::instance().collect_cards = collect_cards;
-  Registry::instance().name_gpus = name_gpus;
+  Registry::instance().find_gpus = find_gpus;
   return true;
 }
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstring>
+#include <memory>
 #include <stridecheck/layout/dtype.hpp>
-#include <stridecheck/layout/storage_image.hpp>
+#include <stridecheck/layout/host_tensor.hpp>
 #include <stridecheck/support/error.hpp>
 #include <stridecheck/support/text.hpp>
 #include <stridecheck/tensor/libtorch.hpp>
@@ -32,6 +34,26 @@ inline at::Tensor packed_on_host(const at::Tensor& tensor) {
 /// For a packed tensor on the CPU.
 inline ByteView bytes_of(const at::Tensor& packed) {
   return {static_cast<const std::byte*>(packed.const_data_ptr()), packed.nbytes()};
+}
+
+/// The tensor's values for the judge. A packed tensor on the CPU is not copied, so it must not change afterwards.
+inline HostTensor host_view(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  const auto packed = std::make_shared<const at::Tensor>(packed_on_host(tensor));
+  return {dtype_of(tensor), tensor.sizes().vec(), bytes_of(*packed), packed};
+}
+
+/// A fresh tensor on the CPU.
+inline at::Tensor torch_tensor(const HostTensor& tensor) {
+  if (!tensor.defined()) return {};
+  at::Tensor copy = at::empty(tensor.shape(), scalar_types[static_cast<std::size_t>(tensor.dtype())]);
+  if (!tensor.bytes().empty()) std::memcpy(copy.mutable_data_ptr(), tensor.bytes().data(), tensor.bytes().size());
+  return copy;
+}
+
+/// A complex tensor's parts, and any other tensor as it is.
+inline at::Tensor real_view(const at::Tensor& tensor) {
+  return tensor.is_complex() ? at::view_as_real(tensor) : tensor;
 }
 
 }  // namespace detail

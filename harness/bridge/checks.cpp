@@ -1,0 +1,160 @@
+#include "checks.hpp"
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <stridecheck/search/case_file.hpp>
+#include <stridecheck/suites/collectives/contracts.hpp>
+#include <stridecheck/suites/collectives/source.hpp>
+#include <stridecheck/suites/components/suite_cases.hpp>
+
+#include "oracles.hpp"
+
+namespace stridecheck::program {
+
+namespace {
+
+using detail::AnyProperty;
+using detail::CaseKind;
+using Names = std::vector<std::string>;
+using Declared = std::vector<detail::DeclaredExclusion>;
+
+/// Python has none of the other components, so their cases are only read.
+template <class Cases>
+CaseKind absent_component() {
+  return detail::component_kind<Cases>({}, {}, {});
+}
+
+struct TrainingSuite {
+  const char* name;
+  CaseKind (*component)();
+};
+
+constexpr std::array training_suites{
+    TrainingSuite{"sharding", absent_component<detail::ShardingCases>},
+    TrainingSuite{"offload", absent_component<detail::OffloadCases>},
+    TrainingSuite{"loss-scaling", absent_component<detail::ScalerCases>},
+    TrainingSuite{"embedding", absent_component<detail::EmbeddingCases>},
+    TrainingSuite{"checkpoint", absent_component<detail::CheckpointCases>},
+};
+
+Check check_of(const PythonHost& host, std::string suite, std::vector<AnyProperty> properties) {
+  return {std::move(suite),
+          host.subject(),
+          host.device(),
+          {.backend = [](Device device) { return std::string(detail::default_backend(device)); },
+           .properties = [properties = std::move(properties)](Device /*device*/) { return properties; },
+           .foreign = host.ranks()}};
+}
+
+Declared declared_contract(const PythonHost& host) {
+  return detail::read_value<Declared>({host.about()["contract"], "CONTRACT"});
+}
+
+/// The backend's own modules may refuse the layouts that it documents. A user's module may not.
+Contract<CollectiveCase> backend_contract(const PythonHost& host) {
+  const Json& has = host.about()["backend_has"];
+  const detail::BackendVersion version{has.at("all_to_all"), has.at("float8")};
+  auto contract =
+      detail::contract_of_backend(host.device(), version, /*with_layouts=*/host.about()["is_backend"] == true);
+  // torch.distributed passes every complex tensor on as a real one.
+  contract.push_back(detail::conjugate_views_are_not_real());
+  contract.back().applies = [](const CollectiveCase& call) {
+    return detail::any_layout(call, detail::every_argument, [](const Layout& layout) { return layout.conjugate; });
+  };
+  return contract;
+}
+
+Check collectives_check(const HostPtr& host) {
+  const auto operations = detail::read_value<std::vector<Operation>>({host->about()["collectives"], "collectives"});
+  const Json declared{{"python_collectives", host->about()["collective_abilities"]}};
+  const CaseKind cases{detail::collectives_source(declared, {backend_contract(*host), declared_contract(*host)}),
+                       [operations](int world) { return detail::runnable_names(operations, world); }};
+  return check_of(*host, "collectives", {{cases, std::make_shared<const PythonCollectivesOracle>(declared, host)}});
+}
+
+Json engine_declaration(const PythonHost& host, const Names& leanings) {
+  Json declared{{"resumes", host.about()["resumes"]}, {"leanings", leanings}};
+  if (!host.about()["engine"].is_null()) declared["engine"] = host.about()["engine"];
+  return declared;
+}
+
+CaseKind own_model_kind(const Json& declared, Declared contract) {
+  return {detail::source_of<detail::OwnModelCases>(declared, {.declared = std::move(contract)}),
+          [](int /*world*/) { return Names{""}; }};
+}
+
+Check own_model_check(const HostPtr& host, const Names& leanings) {
+  if (host->about()["engine"].is_null()) throw Error(host->subject() + " has no training engine; drop --model");
+  Json declared = engine_declaration(
+      *host, leanings.empty() ? Names{"sharding", "offload", "loss-scaling", "checkpoint"} : leanings);
+  for (const Json& parameter : host->about()["parameters"]) declared["sizes"].push_back(parameter.at(1));
+  return check_of(
+      *host, "model",
+      {{own_model_kind(declared, declared_contract(*host)), std::make_shared<const PythonTrainingOracle>(host)}});
+}
+
+bool offers_anything(const Check& check, Device device) {
+  const auto offers = [](const AnyProperty& property) { return !property.cases.offered(max_world).empty(); };
+  return std::ranges::any_of(check.parts.properties(device), offers);
+}
+
+/// One contract serves all of a subject's suites, so a name may be a feature in any of them.
+void require_known_conditions(const PythonHost& host, const std::vector<Check>& checks) {
+  Names features;
+  for (const Check& check : checks) {
+    for (const AnyProperty& property : check.parts.properties(host.device())) {
+      if (property.cases.offered(max_world).empty()) continue;
+      const Names own = property.cases.source->every_feature();
+      features.insert(features.end(), own.begin(), own.end());
+    }
+  }
+  for (const detail::DeclaredExclusion& exclusion : declared_contract(host))
+    detail::require_known_features(exclusion.when, features, detail::cat("the CONTRACT of ", host.subject()));
+}
+
+}  // namespace
+
+Check python_training_check(const HostPtr& host, const std::string& suite) {
+  const Json& about = host->about();
+  Json declared = engine_declaration(*host, {suite});
+  if (suite == "checkpoint" && about["resumes"] != true) declared.erase("engine");
+  const AnyProperty training{detail::training_kind(declared, {.declared = declared_contract(*host)}),
+                             std::make_shared<const PythonTrainingOracle>(host)};
+  AnyProperty component{std::ranges::find(training_suites, suite, &TrainingSuite::name)->component(), nullptr};
+  if (suite == "embedding") {
+    component.cases = detail::component_kind<detail::EmbeddingCases>(
+        {{"resizes", about["resizes"]}}, {.declared = declared_contract(*host)}, about["embedding"].get<Names>());
+    component.oracle = std::make_shared<const PythonEmbeddingOracle>(host);
+  }
+  return check_of(*host, suite, {training, component});
+}
+
+std::vector<Check> python_checks(const HostPtr& host, const Names& leanings) {
+  std::vector<Check> checks{collectives_check(host)};
+  for (const TrainingSuite& suite : training_suites) checks.push_back(python_training_check(host, suite.name));
+  std::erase_if(checks, [&](const Check& check) { return !offers_anything(check, host->device()); });
+  if (checks.empty())
+    throw Error(host->subject() +
+                " has no function of torch.distributed, no class Engine and no class Embedding; see docs/python.md");
+  require_known_conditions(*host, checks);
+  if (host->about()["parameters"].empty()) return checks;
+  return {own_model_check(host, leanings)};
+}
+
+void require_well_formed(const StoredCase& stored) {
+  const Json no_subject = Json::object();
+  const std::string suite = detail::lowercase(stored.suite);
+  std::vector<AnyProperty> properties;
+  if (suite == "collectives") properties = {{{detail::collectives_source(no_subject, {}), nullptr}, nullptr}};
+  if (suite == "model") properties = {{own_model_kind(no_subject, {}), nullptr}};
+  for (const TrainingSuite& each : training_suites) {
+    if (suite == each.name)
+      properties = {{detail::training_kind(no_subject, {}), nullptr}, {each.component(), nullptr}};
+  }
+  // The case may be of a suite in the user's own test, which this program does not know.
+  if (properties.empty()) return;
+  require_readable({suite, "", {}, {nullptr, [&](Device /*device*/) { return properties; }}}, stored);
+}
+
+}  // namespace stridecheck::program

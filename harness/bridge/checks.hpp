@@ -1,0 +1,21 @@
+#pragma once
+
+#include <stridecheck/check.hpp>
+#include <string>
+#include <vector>
+
+#include "host.hpp"
+
+namespace stridecheck::program {
+
+/// A check for each suite that the subject has. With a model of the user's own there is only `model`, whose draws lean
+/// toward the suites that `leanings` names.
+std::vector<Check> python_checks(const HostPtr& host, const std::vector<std::string>& leanings);
+
+/// The check of one of the five training suites, even if the subject has none of its operations.
+Check python_training_check(const HostPtr& host, const std::string& suite);
+
+/// Throws for a case that is wrong in itself. A subject in Python takes seconds to start, so this comes first.
+void require_well_formed(const StoredCase& stored);
+
+}  // namespace stridecheck::program

@@ -1,0 +1,142 @@
+#pragma once
+
+// What a subject in Python is asked, and how its answers are judged. The references run in Python too.
+
+#include <memory>
+#include <stridecheck/judge/expectations.hpp>
+#include <stridecheck/suites/collectives/oracle.hpp>
+#include <stridecheck/suites/training/comparison.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "collective_plans.hpp"
+#include "host.hpp"
+#include "training_plans.hpp"
+
+namespace stridecheck::program {
+
+class PythonCollectivesOracle final : public detail::CollectivesOracle {
+ public:
+  PythonCollectivesOracle(const Json& declared, const HostPtr& host) : CollectivesOracle(declared, reducer_in(host)) {}
+
+  [[nodiscard]] std::string request(const detail::AnyCase& drawn, const detail::Setting& setting) const override {
+    return request_for(drawn.as<CollectiveCase>(), setting.device);
+  }
+
+  static detail::Reducer reducer_in(const HostPtr& host) {
+    return [host](const detail::HostTensor& terms, ReduceOp op, bool rounds) {
+      const Json request{{"kind", "reduce"},
+                         {"device", name(host->device())},
+                         {"dtype", name(terms.dtype())},
+                         {"reduce_op", name(op)},
+                         {"factor", op.factor},
+                         {"ranks", terms.shape()[0]},
+                         {"count", terms.shape()[1]},
+                         {"rounds", rounds}};
+      const std::string_view bytes(reinterpret_cast<const char*>(terms.bytes().data()), terms.bytes().size());
+      const detail::HostObservation result = host->ask_reference(request, bytes);
+      return detail::RightValues{.value = result.tensors.at("value"), .alternative = result.find("alternative")};
+    };
+  }
+};
+
+/// The reference of a training case, in Python. Throws `InvalidInput` if one device rejects the case.
+inline detail::ReferenceRuns python_reference(const HostPtr& host, const TrainingCase& drawn) {
+  using Spread = detail::ReferenceRuns::Spread;
+  detail::reject_bad_input(drawn);
+  Json request{{"kind", "train"},
+               {"plan", plan_json(drawn, host->device())},
+               {"perturbation", nullptr},
+               {"skips", Json::array()},
+               {"exact_gradients", detail::has_exact_gradients(drawn)},
+               {"gradients_depend_on_weights", detail::gradients_depend_on_weights(drawn)},
+               {"rate_factors", rate_factors(drawn)}};
+  detail::HostObservation plain = host->ask_reference(request);
+  auto perturb = [host, request = std::move(request)](const detail::HostObservation& plain_run, int number) {
+    Json perturbed = request;
+    perturbed.update({{"perturbation", number}, {"skips", detail::skips_in(plain_run)}});
+    return host->ask_reference(perturbed);
+  };
+  return {std::move(plain), std::move(perturb),
+          detail::trains_own_model(drawn) ? Spread::at_least_median : Spread::own};
+}
+
+inline std::string plan_request(const char* kind, Json plan, bool on_one_device) {
+  return Json{{"kind", kind}, {"plan", std::move(plan)}, {"on_one_device", on_one_device}}.dump();
+}
+
+/// It serves generated models and the user's own alike.
+class PythonTrainingOracle final : public detail::Oracle {
+ public:
+  explicit PythonTrainingOracle(HostPtr host) : host_(std::move(host)) {
+    for (const Json& parameter : host_->about()["parameters"]) own_parameter_names_.push_back(parameter.at(0));
+  }
+
+  [[nodiscard]] std::string request(const detail::AnyCase& drawn, const detail::Setting& setting) const override {
+    return plan_request("train", plan_json(drawn.as<TrainingCase>(), setting.device), /*on_one_device=*/false);
+  }
+
+  /// The loop of the exported scripts is written apart from the reference, on PyTorch's own optimizers.
+  [[nodiscard]] std::optional<std::string> cross_check_request(const detail::AnyCase& drawn,
+                                                               const detail::Setting& setting) const override {
+    if (detail::trains_own_model(drawn.as<TrainingCase>())) return std::nullopt;
+    return plan_request("train", plan_json(drawn.as<TrainingCase>(), setting.device), /*on_one_device=*/true);
+  }
+
+  [[nodiscard]] detail::Comparer run_reference(const detail::AnyCase& any,
+                                               const detail::Setting& /*setting*/) const override {
+    const auto& drawn = any.as<TrainingCase>();
+    const auto runs = std::make_shared<const detail::ReferenceRuns>(python_reference(host_, drawn));
+    detail::ModelOutline model = detail::trains_own_model(drawn) ? detail::outline_of_own(drawn, own_parameter_names_)
+                                                                 : detail::outline_of_generated(drawn);
+    return [&drawn, runs, model = std::move(model)](const detail::HostObservations& observations) {
+      return detail::compare_training(drawn, model, *runs, observations);
+    };
+  }
+
+ private:
+  HostPtr host_;
+  std::vector<std::string> own_parameter_names_;
+};
+
+class PythonEmbeddingOracle final : public detail::Oracle {
+ public:
+  explicit PythonEmbeddingOracle(HostPtr host) : host_(std::move(host)) {}
+
+  [[nodiscard]] std::string request(const detail::AnyCase& drawn, const detail::Setting& setting) const override {
+    return plan_request("embedding", plan_json(drawn.as<EmbeddingCase>(), setting.device), /*on_one_device=*/false);
+  }
+
+  [[nodiscard]] std::optional<std::string> cross_check_request(const detail::AnyCase& drawn,
+                                                               const detail::Setting& setting) const override {
+    return plan_request("embedding", plan_json(drawn.as<EmbeddingCase>(), setting.device), /*on_one_device=*/true);
+  }
+
+  [[nodiscard]] detail::Comparer run_reference(const detail::AnyCase& any,
+                                               const detail::Setting& setting) const override {
+    return [required = requirements(host_, any.as<EmbeddingCase>()),
+            world = setting.world](const detail::HostObservations& observations) {
+      return detail::judge_wholes({.dp = world}, required, observations);
+    };
+  }
+
+  static detail::Requirements requirements(const HostPtr& host, const EmbeddingCase& drawn) {
+    detail::reject_stray_ids(drawn);
+    const auto bounds = detail::embedding_bounds(drawn);
+    const detail::HostObservation results =
+        host->ask_reference({{"kind", "embedding"}, {"plan", plan_json(drawn, host->device())}});
+    detail::Requirements required;
+    for (const auto& [result, value] : results.tensors) {
+      detail::RightValues right{value};
+      if (bounds.contains(result)) right.bound = detail::HostTensor::filled(value.shape(), bounds.at(result));
+      required.push_back(detail::requirement_for(result, std::move(right)));
+    }
+    return required;
+  }
+
+ private:
+  HostPtr host_;
+};
+
+}  // namespace stridecheck::program

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <stridecheck/judge/observation.hpp>
+#include <stridecheck/search/any_case.hpp>
+#include <stridecheck/search/verdict.hpp>
+#include <stridecheck/support/device.hpp>
+#include <string>
+
+namespace stridecheck::detail {
+
+/// Where one case runs.
+struct Setting {
+  int world;
+  Device device;
+};
+
+/// Judges what the ranks that took part have observed.
+using Comparer = std::function<Outcome(const HostObservations&)>;
+
+/// Knows, for one kind of case, what to ask of the ranks and what they should answer.
+class Oracle {
+ public:
+  Oracle() = default;
+  Oracle(const Oracle&) = delete;
+  Oracle& operator=(const Oracle&) = delete;
+  virtual ~Oracle() = default;
+
+  /// What each rank is sent. A rank in C++ gets the case itself.
+  [[nodiscard]] virtual std::string request(const AnyCase& drawn, const Setting& /*setting*/) const {
+    std::string bytes;
+    Json::to_cbor(drawn.json(), bytes);
+    return bytes;
+  }
+
+  /// A request that has the subject's ranks compute the case on one device, apart from the reference, if there is one.
+  [[nodiscard]] virtual std::optional<std::string> cross_check_request(const AnyCase& /*drawn*/,
+                                                                       const Setting& /*setting*/) const {
+    return std::nullopt;
+  }
+
+  /// The case's size, which lengthens its deadline. Throws `BeyondSubject` for a case that cannot be run.
+  [[nodiscard]] virtual double gibibytes(const AnyCase& /*drawn*/, const Setting& /*setting*/) const { return 0; }
+
+  /// Runs the reference. Throws `InvalidInput` if one device rejects the case, which must outlive the result.
+  [[nodiscard]] virtual Comparer run_reference(const AnyCase& drawn, const Setting& setting) const = 0;
+};
+
+}  // namespace stridecheck::detail

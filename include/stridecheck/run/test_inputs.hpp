@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdlib>
+#include <stridecheck/ranks/agents.hpp>
+#include <stridecheck/run/check.hpp>
+#include <stridecheck/run/environment.hpp>
+#include <stridecheck/search/case_file.hpp>
+#include <stridecheck/search/known_list.hpp>
+#include <string>
+#include <utility>
+
+namespace stridecheck::detail {
+
+inline constexpr const char* replay_variable = "STRIDECHECK_REPLAY";
+
+/// The inputs of a check in a test program, from the files that its options and its environment name.
+inline RunInputs read_test_inputs(const Options& options, const std::string& suite, const std::string& subject) {
+  RunInputs inputs{options, {}, {}, [](const std::string& case_file) {
+                     return cat(replay_variable, '=', shell_word(case_file), ' ', shell_word(executable_path()));
+                   }};
+  for (const auto& path : options.known) {
+    for (StoredCase& entry : known_list_in(path)) inputs.known.push_back(std::move(entry));
+  }
+  for (const auto& path : options.replay) {
+    inputs.replay.push_back(stored_case_in(path));
+    if (same_name(inputs.replay.back().suite, suite)) continue;
+    throw Error(cat(path.string(), " is a case of ", printable(inputs.replay.back().suite), ", not of ", suite,
+                    "; replay it with its own suite"));
+  }
+  // One binary holds many checks, and only the one that wrote the file replays it.
+  if (const char* path = std::getenv(replay_variable); path != nullptr && *path != '\0') {
+    StoredCase stored = stored_case_in(path);
+    if (same_name(stored.suite, suite) && stored.subject == subject) {
+      if (!options.device) inputs.options.device = stored.device;
+      inputs.replay = {std::move(stored)};
+    }
+  }
+  return inputs;
+}
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <stridecheck/search/finding.hpp>
+#include <stridecheck/search/verdict.hpp>
+#include <string>
+#include <string_view>
+
+namespace stridecheck::detail {
+
+/// How a case fails. Two failures are the same fault only if they have the same symptom.
+struct Symptom {
+  Verdict verdict = Verdict::match;
+  std::string signature{};  ///< If it is empty, any signature will do.
+
+  static Symptom of(const Outcome& outcome) { return {outcome.verdict, outcome.signature}; }
+
+  static Symptom of(const Finding& finding) {
+    return {finding.outcome.verdict, finding.has_any_signature ? "" : finding.outcome.signature};
+  }
+
+  [[nodiscard]] bool shows_in(const Outcome& outcome) const {
+    return outcome.verdict == verdict && (signature.empty() || outcome.signature == signature);
+  }
+};
+
+/// A signature without its line number, which moves with each edit and each release.
+inline std::string without_line(std::string signature) {
+  const std::size_t place = signature.find(" at ");
+  if (place == std::string::npos) return signature;
+  const std::size_t end = std::min(signature.size(), signature.find(' ', place + 4));
+  const std::size_t colon = signature.find(':', place);
+  return colon < end ? signature.erase(colon, end - colon) : signature;
+}
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <stridecheck/search/record_case.hpp>
+#include <stridecheck/suites/training/describe.hpp>
+#include <stridecheck/suites/training/generate.hpp>
+#include <stridecheck/suites/training/shrink.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace stridecheck::detail {
+
+/// How training cases are drawn, read, shrunk and described. `declared` holds the "engine", whether it "resumes", and
+/// the "leanings": the suites toward whose paths the draws lean.
+struct TrainingCases {
+  using Case = TrainingCase;
+  static constexpr std::string_view name = "train";
+  static constexpr std::string_view feature_topic = "training";
+
+  static std::function<Case(Choices&)> drawer(const DrawRequest& request) {
+    const auto leanings = request.declared.at("leanings").get<std::vector<std::string>>();
+    return [subject = subject_of(request.declared), leanings, world = request.world](Choices& choices) {
+      const std::string suite = leanings.size() == 1 ? leanings.front() : choices.pick(leanings);
+      return draw_training(choices, subject, suite, world);
+    };
+  }
+
+  static Json write_case(const Case& drawn) { return record_json(drawn, name); }
+
+  /// Fills in what a case file may leave out, and refuses what cannot be run.
+  static Case read_case(const Json& json) {
+    Case stored = read_record_case<Case>(json);
+    const Field field(json, "case");
+    if (stored.layers.empty()) field.fail("a training case needs \"layers\", such as [{\"kind\": \"probe\"}]");
+    for (Layer& layer : stored.layers) fill_in_parameters(stored, layer);
+    require_normal(stored, normalise);
+    if (!every_batch_trains_something(stored))
+      field.fail("some micro-batch uses no trainable parameter; unfreeze or use one");
+    return stored;
+  }
+
+  static void bind(Case& stored, const Json& declared) {
+    require_small_footprint(footprint(stored));
+    if (!declared.contains("engine")) return;
+    stored.subject = subject_of(declared);
+    give_to_engine(stored, stored.subject.spec);
+  }
+
+  static std::vector<ShrinkPass<Case>> shrink_passes(const Case& drawn) { return smaller_trainings(drawn); }
+  static std::vector<Feature<Case>> features(const Case& drawn) { return training_features(drawn); }
+  static std::vector<std::string> describe(const Case& drawn) { return describe_training(drawn); }
+
+  static std::vector<std::string> every_feature(const Json& declared) {
+    return every_training_feature(declared.contains("engine") ? *read_spec(declared) : EngineSpec{});
+  }
+
+  static std::int64_t elements(const Case& drawn) {
+    std::int64_t largest = 0;
+    for (const Place& place : places_of(drawn)) largest = std::max(largest, place.spec.layout.size());
+    for (const std::int64_t size : drawn.subject.own_parameter_sizes) largest = std::max(largest, size);
+    return largest;
+  }
+
+ private:
+  static SubjectOfCase subject_of(const Json& declared) {
+    return {read_spec(declared), declared.value("sizes", std::vector<std::int64_t>())};
+  }
+
+  /// About how many elements the ranks report and compute. Attention and a head have the largest activations.
+  static double footprint(const Case& drawn) {
+    double weights = 0;
+    for (const Place& place : places_of(drawn)) weights += static_cast<double>(storage_elements(place.spec.layout));
+    const std::int64_t widest = std::max({drawn.width, drawn.tokens, drawn.vocabulary});
+    const auto activations = static_cast<double>(std::ssize(drawn.layers) * drawn.tokens * widest);
+    return weights * drawn.world * static_cast<double>(drawn.steps.size() + 1) +
+           activations * static_cast<double>(all_batches(drawn).size());
+  }
+};
+
+/// The cases of the `model` suite, which have no layers. `declared` also holds the "sizes" of the model's parameters.
+struct OwnModelCases : TrainingCases {
+  static constexpr std::string_view name = "model";
+  static constexpr std::string_view feature_topic = "features";
+
+  static Json write_case(const Case& drawn) { return record_json(drawn, ""); }
+
+  static Case read_case(const Json& json) {
+    Case stored = read_record_case<Case>(json);
+    stored.layers.clear();
+    require_normal(stored, normalise);
+    return stored;
+  }
+};
+
+}  // namespace stridecheck::detail

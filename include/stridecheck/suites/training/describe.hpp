@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <stridecheck/search/record_case.hpp>
+#include <stridecheck/suites/training/structure.hpp>
+#include <string>
+#include <vector>
+
+namespace stridecheck::detail {
+
+inline std::vector<std::string> describe_training(const TrainingCase& drawn) {
+  std::vector<std::string> lines{
+      cat(counted(drawn.steps.size(), "step"), " of ", name_in_list(drawn.optimizer), " on ",
+          counted(drawn.world, "rank"), " in ", name(drawn.dtype),
+          after_comma(settings_text(drawn, {"world", "seed", "layers", "dtype", "optimizer", "steps", "resume"})))};
+  if (drawn.resume)
+    lines[0] += cat(", resumed after step ", drawn.resume->after_steps,
+                    after_comma(settings_text(*drawn.resume, {"after_steps"})));
+  const auto places = places_of(drawn);
+  for (std::size_t index = 0; index < places.size(); ++index) {
+    const Place& place = places[index];
+    const std::string of_layer =
+        place.name.ends_with(".0") ? settings_text(drawn.layers[place.layer], {"kind", "parameters", "tied_to"}) : "";
+    const std::string own = place.owner == index
+                                ? cat(place.spec.layout, after_comma(settings_text(place.spec, {"layout"})))
+                                : "tied to " + places[place.owner].name;
+    lines.push_back(cat(place.name, "  ", own, after_comma(of_layer)));
+  }
+  for (std::size_t step = 0; step < drawn.steps.size(); ++step) {
+    for (const Unused& unused : drawn.steps[step].unused) {
+      lines.push_back(cat("step ", step + 1, ": layer ", unused.layer, " is unused",
+                          unused.rank ? cat(" on rank ", *unused.rank) : "",
+                          unused.micro_batch ? cat(" in micro-batch ", *unused.micro_batch) : ""));
+    }
+    if (const auto window = drawn.steps[step].micro_batches)
+      lines.push_back(cat("step ", step + 1, ": a window of ", *window));
+    if (const auto& spike = drawn.steps[step].spike) {
+      lines.push_back(cat("step ", step + 1, ": ", name_in_list(spike->kind), " in the gradient of layer ",
+                          spike->tensor, " on rank ", spike->rank,
+                          after_comma(settings_text(*spike, {"kind", "tensor", "rank"}))));
+    }
+  }
+  return lines;
+}
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,129 @@
+#pragma once
+
+// The dimensions of dtypes and loss scaling.
+
+#include <algorithm>
+#include <cmath>
+#include <stridecheck/suites/training/dimensions/dimension.hpp>
+#include <stridecheck/suites/training/exactness.hpp>
+#include <stridecheck/suites/training/scaling.hpp>
+
+namespace stridecheck::detail {
+
+inline constexpr Dimension compute_dtype_dimension{
+    .name = "dtype",
+    .draw =
+        [](TrainingDraw& draw) {
+          const bool has_16_bits = draw.leaning("loss-scaling", 70, 50);
+          draw.drawn.dtype = draw.maybe_one_of(draw.spec.compute_dtypes, has_16_bits).value_or(Dtype::float32);
+        },
+    .normalise =
+        [](TrainingCase& c) {
+          if (!contains(compute_dtypes, c.dtype)) c.dtype = Dtype::float32;
+        },
+    // A dtype has its family's feature and its own, so that a fault of the whole family is one finding.
+    .features =
+        [](TrainingFeatures& features, const TrainingCase& drawn) {
+          features.add(drawn.dtype != Dtype::float32, "half_precision",
+                       [](TrainingCase& c) { c.dtype = Dtype::float32; });
+          features.add(drawn.dtype == Dtype::float16, "float16", [](TrainingCase& c) { c.dtype = Dtype::bfloat16; });
+          features.add(drawn.dtype == Dtype::bfloat16, "bfloat16", [](TrainingCase& c) { c.dtype = Dtype::float16; });
+        },
+    .lacks =
+        [](const EngineSpec& spec, Conditions& lacked) {
+          const bool has_float16 = contains(spec.compute_dtypes, Dtype::float16);
+          const bool has_bfloat16 = contains(spec.compute_dtypes, Dtype::bfloat16);
+          if (!has_float16 && !has_bfloat16) lacked.push_back({"half_precision"});
+          if (!has_float16) lacked.push_back({"float16"});
+          if (!has_bfloat16) lacked.push_back({"bfloat16"});
+        },
+};
+
+inline constexpr Dimension gradient_dtypes_dimension{
+    .name = "gradient dtypes",
+    .draw =
+        [](TrainingDraw& draw) {
+          draw.drawn.accumulation_dtype = draw.maybe_one_of(draw.spec.accumulation_dtypes, draw.choices.percent(25));
+          draw.drawn.communication_dtype = draw.maybe_one_of(draw.spec.communication_dtypes, draw.choices.percent(25));
+        },
+    .normalise =
+        [](TrainingCase& c) {
+          for (auto* dtype : {&c.accumulation_dtype, &c.communication_dtype}) {
+            if (*dtype && !contains(compute_dtypes, **dtype)) dtype->reset();
+          }
+        },
+    .features =
+        [](TrainingFeatures& features, const TrainingCase& drawn) {
+          features.add(drawn.accumulation_dtype.has_value(), "accumulation_dtype",
+                       [](TrainingCase& c) { c.accumulation_dtype.reset(); });
+          features.add(drawn.communication_dtype.has_value(), "communication_dtype",
+                       [](TrainingCase& c) { c.communication_dtype.reset(); });
+        },
+    .lacks =
+        [](const EngineSpec& spec, Conditions& lacked) {
+          if (spec.accumulation_dtypes.empty()) lacked.push_back({"accumulation_dtype"});
+          if (spec.communication_dtypes.empty()) lacked.push_back({"communication_dtype"});
+        },
+};
+
+inline bool has_16_bit_parameters(const TrainingCase& drawn) {
+  if (trains_own_model(drawn)) return item_size(drawn.dtype) == 2;
+  return std::ranges::any_of(drawn.layers, [&](const Layer& layer) { return item_size(dtype_in(drawn, layer)) == 2; });
+}
+
+inline constexpr Dimension master_weights_dimension{
+    .name = "master weights",
+    .draw =
+        [](TrainingDraw& draw) {
+          draw.drawn.master_weights = !(draw.spec.without_master_weights && draw.choices.percent(15));
+        },
+    // Adam's moments underflow in 16 bits, and what happens then is each implementation's own affair.
+    .normalise =
+        [](TrainingCase& c) {
+          if (!has_16_bit_parameters(c) || c.optimizer != Optimizer::sgd) c.master_weights = true;
+        },
+    .features =
+        [](TrainingFeatures& features, const TrainingCase& drawn) {
+          features.add(!drawn.master_weights, "no_master_weights", [](TrainingCase& c) { c.master_weights = true; });
+        },
+    .lacks =
+        [](const EngineSpec& spec, Conditions& lacked) {
+          if (!spec.without_master_weights) lacked.push_back({"no_master_weights"});
+        },
+};
+
+inline constexpr Dimension loss_scaling_dimension{
+    .name = "loss scaling",
+    .draw =
+        [](TrainingDraw& draw) {
+          const int percent_elsewhere = draw.drawn.dtype == Dtype::float16 ? 60 : 15;
+          if (!draw.spec.scales_loss || !draw.leaning("loss-scaling", 100, percent_elsewhere)) return;
+          draw.drawn.scaling = draw_scaling(draw.choices);
+          if (draw.choices.percent(6)) draw.drawn.scaling->initial = draw.choices.pick({0x1p16, 0x1p24});
+        },
+    .normalise =
+        [](TrainingCase& c) {
+          if (c.scaling) normalise_scaling(*c.scaling);
+        },
+    .features =
+        [](TrainingFeatures& features, const TrainingCase& drawn) {
+          const LossScaling scaling = drawn.scaling.value_or(LossScaling{});
+          features.add(drawn.scaling.has_value(), "loss_scaling", [](TrainingCase& c) { c.scaling.reset(); });
+          add_scaling_features(features, scaling);
+          features.add(!is_power_of_two(scaling.initial) || !is_power_of_two(scaling.minimum), "odd_scale",
+                       [](TrainingCase& c) {
+                         for (double* scale : {&c.scaling->initial, &c.scaling->minimum})
+                           *scale = std::exp2(std::floor(std::log2(*scale)));
+                       });
+        },
+    .shrink =
+        [](TrainingShrinks& shrinks, const TrainingCase& drawn) {
+          if (drawn.scaling) offer_plainer_scaling(shrinks, *drawn.scaling);
+        },
+    .lacks =
+        [](const EngineSpec& spec, Conditions& lacked) {
+          if (!spec.scales_loss) lacked.push_back({"loss_scaling"});
+        },
+};
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,112 @@
+#pragma once
+
+// Keeps a training case within what its engine can do.
+
+#include <algorithm>
+#include <memory>
+#include <stridecheck/search/condition.hpp>
+#include <stridecheck/suites/training/dimensions/table.hpp>
+#include <stridecheck/suites/training/engine_options.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace stridecheck::detail {
+
+/// The features of a case. Their repairs may lead to something that the engine cannot do.
+inline TrainingFeatures unrestricted_features(const TrainingCase& drawn,
+                                              std::vector<std::string>* every_name = nullptr) {
+  TrainingFeatures features(every_name);
+  const std::vector<Dimension>& table = training_dimensions();
+  for (auto dimension = table.rbegin(); dimension != table.rend(); ++dimension) {
+    if (dimension->features != nullptr) dimension->features(features, drawn);
+  }
+  add_option_features(features, drawn);
+  return features;
+}
+
+inline std::vector<std::string> training_feature_names(const TrainingCase& drawn) {
+  return unrestricted_features(drawn).names();
+}
+
+/// Every name that a condition on this engine may use.
+inline std::vector<std::string> every_training_feature(const EngineSpec& spec) {
+  std::vector<std::string> names = every_option_feature(spec);
+  unrestricted_features({}, &names);
+  return names;
+}
+
+/// A misspelt name would otherwise be silent: its condition would never hold, or its dimension never be drawn.
+inline void require_known_names(const EngineSpec& spec) {
+  constexpr std::array<std::string_view, 5> suites{"sharding", "offload", "loss-scaling", "embedding", "checkpoint"};
+  const std::vector<std::string> features = every_training_feature(spec);
+  for (const EngineOption& option : spec.options) {
+    require_known_features(option.needs, features, cat("what the option ", option.name, " needs"));
+    if (!option.suite.empty() && !contains(suites, option.suite))
+      throw Error(cat("in the option ", option.name, ": ", unknown_name("suite", option.suite, suites)));
+    if (option.is_path && option.values.empty())
+      throw Error(cat("the option ", option.name, " is a path; list its values"));
+  }
+  for (const Condition& lacked : spec.lacks) require_known_features(lacked, features, "what the engine's spec lacks");
+  for (const std::string& dimension : spec.dimensions) {
+    if (!contains(optional_dimensions(), dimension))
+      throw Error("in the engine's spec: " + unknown_name("dimension", dimension, optional_dimensions()));
+  }
+}
+
+inline bool has_dimension(const EngineSpec& spec, const Dimension& dimension) {
+  return !dimension.is_optional || contains(spec.dimensions, dimension.name);
+}
+
+/// `declared` holds "engine" and "resumes". All that the spec does not claim joins its `lacks`.
+inline std::shared_ptr<const EngineSpec> read_spec(const Json& declared) {
+  auto spec = read_value<EngineSpec>({declared.at("engine"), "the engine's spec"});
+  require_known_names(spec);
+  Conditions lacked;
+  if (declared.at("resumes") == false) lacked.push_back({"resume"});
+  for (const Dimension& dimension : training_dimensions()) {
+    if (dimension.lacks != nullptr) dimension.lacks(spec, lacked);
+    if (has_dimension(spec, dimension)) continue;
+    std::vector<std::string> its_features;
+    TrainingFeatures listing(&its_features);
+    dimension.features(listing, {});
+    lacked.push_back({join(its_features, "|")});
+  }
+  spec.lacks.insert(spec.lacks.end(), lacked.begin(), lacked.end());
+  return std::make_shared<const EngineSpec>(std::move(spec));
+}
+
+/// Repairs the first term of each thing that the engine lacks. Returns the last such thing, or nothing if there was
+/// none.
+inline Condition restrict_to_engine(TrainingCase& drawn) {
+  constexpr int most_repairs = 16;
+  const Conditions& lacks = spec_of(drawn).lacks;
+  Condition lacked;
+  for (int repairs = 0; repairs < most_repairs; ++repairs) {
+    TrainingFeatures list = unrestricted_features(drawn);
+    const auto names = list.names();
+    const auto held = std::ranges::find_if(lacks, [&](const Condition& each) { return holds(each, names); });
+    if (held == lacks.end()) return lacked;
+    lacked = *held;
+    const auto features = list.take(normalise);
+    const auto gives_way = [&](const auto& feature) {
+      return !lacked.empty() && names_feature(lacked[0], feature.name);
+    };
+    const auto first = std::ranges::find_if(features, gives_way);
+    if (first == features.end()) break;
+    first->repair(drawn);
+  }
+  throw Error(cat("the engine's spec lacks ", bracketed(lacked), ", which no repair removes; begin it with a feature"));
+}
+
+/// Gives a case from a file to an engine. One that the engine cannot run as written would test something else.
+inline void give_to_engine(TrainingCase& stored, std::shared_ptr<const EngineSpec> spec) {
+  stored.engine = read_options(stored.engine, *spec);
+  stored.subject.spec = std::move(spec);
+  if (const Condition lacked = restrict_to_engine(stored); !lacked.empty()) {
+    throw BeyondSubject(cat("the subject cannot run a case with ", join(lacked, " and "),
+                            "; change the case, or choose another subject"));
+  }
+}
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <stridecheck/suites/training/calls.hpp>
+#include <stridecheck/tensor/libtorch.hpp>
+#include <stridecheck/tensor/scalar_type.hpp>
+#include <vector>
+
+namespace stridecheck::detail {
+
+/// The model's forward pass on one micro-batch. It is the input to an engine and to the reference alike, and knows
+/// nothing of ranks, scales or optimizers. It computes in whatever dtype the weights have.
+class Forward {
+ public:
+  using Weights = std::span<const at::Tensor>;
+
+  /// Stands for the rounding of one intermediate result and of its gradient.
+  using Rounding = std::function<at::Tensor(const at::Tensor&, Dtype)>;
+
+  Forward(const TrainingCase& drawn, const Batch& batch, Rounding rounded = {})
+      : drawn_(drawn), calls_(calls_of(drawn, batch)), rounded_(std::move(rounded)) {}
+
+  /// `weights` has one tensor for each place, and `buffers` one for each buffered probe.
+  at::Tensor loss(Weights weights, Weights buffers) {
+    at::Tensor total = at::zeros({}, weights.front().options().dtype(at::kFloat));
+    for (std::size_t index = 0; index < drawn_.layers.size(); ++index) {
+      const Layer& layer = drawn_.layers[index];
+      const Weights own = weights.first(layer.parameters.size());
+      const Weights buffer = buffers.first(facts(layer.kind).has_buffer ? 1 : 0);
+      weights = weights.subspan(own.size());
+      buffers = buffers.subspan(buffer.size());
+      for (const LayerCall& call : calls_) {
+        if (call.layer != index) continue;
+        outputs_.push_back(output(layer, input(call, own[0]), own, buffer));
+        total = total + term(call, outputs_.back());
+        if (call.spike) total = with_spike(total, own[0], *call.spike);
+      }
+    }
+    return total;
+  }
+
+ private:
+  static at::Tensor widened(const at::Tensor& tensor) {
+    return tensor.element_size() < 4 ? tensor.to(at::kFloat) : tensor;
+  }
+
+  static at::Tensor term(const LayerCall& call, const at::Tensor& output) {
+    const at::Tensor wide = widened(real_view(output));
+    if (call.labels.defined()) return at::cross_entropy_loss(wide, torch_tensor(call.labels).to(wide.device()));
+    return (wide * torch_tensor(call.weighting).to(wide.options())).sum();
+  }
+
+  [[nodiscard]] at::Tensor input(const LayerCall& call, const at::Tensor& weight) const {
+    if (call.source) return outputs_[*call.source].to(weight.scalar_type());
+    if (!call.input.defined()) return {};
+    const at::Tensor data = torch_tensor(call.input);
+    if (!data.is_floating_point()) return data.to(weight.device());
+    return data.to(weight.device(),
+                   call.has_wrong_dtype ? scalar_type(another_dtype(dtype_of(weight))) : weight.scalar_type());
+  }
+
+  // Halving the input of attention keeps its softmax from being a step function.
+  [[nodiscard]] at::Tensor output(const Layer& layer, const at::Tensor& x, Weights w, Weights buffer) const {
+    switch (layer.kind) {
+      case LayerKind::probe: return w[0];
+      case LayerKind::buffered_probe: return w[0] * buffer[0];
+      case LayerKind::complex_view: return at::view_as_real(at::view_as_complex(w[0]).conj().resolve_conj());
+      case LayerKind::linear: return at::linear(x, w[0], w[1]);
+      case LayerKind::convolution: return convolve(x, w);
+      case LayerKind::token_embedding:
+        return at::embedding(w[0], x, layer.padding_idx.value_or(-1), false, layer.sparse);
+      case LayerKind::position_embedding: return x + at::embedding(w[0], at::arange(x.size(0), x.device()));
+      case LayerKind::norm: return layer_norm(x, w);
+      case LayerKind::attention: return attend(layer, x / 2, w);
+      case LayerKind::head: return at::linear(x, w[0]);
+      case LayerKind::encoder: return encode(layer, x, w);
+    }
+    throw Error("a layer has no kind");
+  }
+
+  [[nodiscard]] at::Tensor encode(const Layer& layer, const at::Tensor& x, Weights w) const {
+    const at::Tensor mixed = layer_norm(x / 2 + attend(layer, x / 2, w), w.subspan(8));
+    return layer_norm(mixed + at::linear(at::gelu(at::linear(mixed, w[4], w[5])), w[6], w[7]), w.subspan(10));
+  }
+
+  // Over the tokens, as one product. cuDNN may pick an algorithm that is not exact on integers, and thnn_conv2d
+  // permutes the weight's gradient when the input looks channels-last.
+  static at::Tensor convolve(const at::Tensor& x, Weights w) {
+    return at::linear(at::constant_pad_nd(x, {0, 0, 1, 1}).unfold(0, 3, 1).flatten(1), w[0].flatten(1), w[1]);
+  }
+
+  // A large epsilon keeps a row of equal values from magnifying rounding errors three hundredfold.
+  static at::Tensor layer_norm(const at::Tensor& x, Weights w) {
+    return at::layer_norm(x, {x.size(1)}, w[0], w[1], 0.25);
+  }
+
+  // Its gradient is a difference of two terms that nearly cancel, whatever the weights. Each is rounded by itself.
+  [[nodiscard]] at::Tensor softmax(const Layer& layer, const at::Tensor& scores) const {
+    if (!rounded_) return scores.softmax(1);
+    const at::Tensor powers = (scores - scores.detach().amax(1, /*keepdim=*/true)).exp();
+    const Dtype dtype = dtype_in(drawn_, layer);
+    const at::Tensor denominator = rounded_(powers.sum(1, /*keepdim=*/true), dtype);
+    return rounded_(powers, dtype) / denominator;
+  }
+
+  [[nodiscard]] at::Tensor attend(const Layer& layer, const at::Tensor& x, Weights w) const {
+    const auto qkv = at::linear(x, w[0], w[1]).chunk(3, 1);
+    const at::Tensor scores = qkv[0].matmul(qkv[1].t()) / std::sqrt(static_cast<double>(x.size(1)));
+    return at::linear(softmax(layer, scores).matmul(qkv[2]), w[2], w[3]);
+  }
+
+  // Adds nothing to the loss, and the spike, times the loss's own gradient, to one element of the weight's.
+  static at::Tensor with_spike(const at::Tensor& total, const at::Tensor& weight, LayerCall::SpikeAt spike) {
+    const at::Tensor flat = real_view(weight).flatten();
+    const at::Tensor element = widened(flat[spike.element % flat.numel()]).clone();
+    element.register_hook([value = spike.value](const at::Tensor& gradient) { return gradient * value; });
+    return total + (element - element.detach());
+  }
+
+  const TrainingCase& drawn_;
+  std::vector<LayerCall> calls_;
+  Rounding rounded_;
+  std::vector<at::Tensor> outputs_;
+};
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,129 @@
+#pragma once
+
+// Adapts a user's property, with its reference in LibTorch, to the search and to the ranks.
+
+#include <concepts>
+#include <map>
+#include <memory>
+#include <stridecheck/run/oracle.hpp>
+#include <stridecheck/search/rapidcheck_generator.hpp>
+#include <stridecheck/search/typed_case.hpp>
+#include <stridecheck/tensor/compare_observations.hpp>
+#include <stridecheck/tensor/reference_setup.hpp>
+#include <stridecheck/tensor/subject.hpp>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace stridecheck::detail {
+
+template <class P>
+class TypedOracle final : public Oracle {
+ public:
+  using Case = typename P::Case;
+
+  explicit TypedOracle(Json declared) : declared_(std::move(declared)) {}
+
+  [[nodiscard]] double gibibytes(const AnyCase& drawn, const Setting& setting) const override {
+    if constexpr (requires { P::admit(drawn.as<Case>(), setup_for(setting)); }) {
+      return P::admit(drawn.as<Case>(), setup_for(setting));
+    } else {
+      return 0;
+    }
+  }
+
+  [[nodiscard]] Comparer run_reference(const AnyCase& any, const Setting& setting) const override {
+    const Case& drawn = any.as<Case>();
+    using Reference = decltype(P::reference(drawn, setup_for(setting)));
+    // The comparer is copied, and a reference need not be copyable.
+    const auto reference = std::make_shared<const Reference>(P::reference(drawn, setup_for(setting)));
+    return [&drawn, reference](const HostObservations& observations) -> Outcome {
+      if constexpr (requires { P::compare(drawn, *reference, Observations()); }) {
+        return P::compare(drawn, *reference, torch_observations(observations));
+      } else if constexpr (requires { Mesh(P::mesh(drawn)); }) {
+        return judge_expected(P::mesh(drawn), *reference, observations);
+      } else {
+        return judge_expected({.dp = static_cast<int>(observations.size())}, *reference, observations);
+      }
+    };
+  }
+
+ private:
+  [[nodiscard]] ReferenceSetup setup_for(const Setting& setting) const {
+    return {setting.world, reference_device(setting.device), {}, &declared_};
+  }
+
+  Json declared_;
+};
+
+template <class P, class S>
+class TypedRankSide final : public RankSide {
+ public:
+  explicit TypedRankSide(Rank& everyone) : everyone_(everyone) { subject_of(everyone); }
+
+  static std::unique_ptr<RankSide> make(Rank& everyone) { return std::make_unique<TypedRankSide>(everyone); }
+
+  Observation run(const Json& json) override {
+    const auto drawn = case_from<P>(json);
+    const std::vector<int> members = ranks_taking_part<P>(drawn, everyone_.world());
+    if (!contains(members, everyone_.index())) return {};
+    Rank& rank = everyone_.among(members);
+    if constexpr (std::same_as<S, NoSubject>) {
+      return P::run(rank, drawn);
+    } else {
+      return P::run(rank, subject_of(rank), drawn);
+    }
+  }
+
+ private:
+  /// Makes the subject in place, since it need not be movable.
+  struct Holder {
+    explicit Holder(Rank& rank) : subject(make_subject<S>(rank)) {}
+    S subject;
+  };
+
+  S& subject_of(Rank& rank) { return subjects_.try_emplace(&rank, rank).first->second.subject; }
+
+  Rank& everyone_;
+  std::map<const Rank*, Holder> subjects_;  // There is one for each group.
+};
+
+template <class P, class S>
+Contract<typename P::Case> contract_for([[maybe_unused]] Device device) {
+  if constexpr (requires { P::template contract<S>(device); }) {
+    return P::template contract<S>(device);
+  } else if constexpr (requires { Contract<typename P::Case>(S::contract(device)); }) {
+    return S::contract(device);
+  } else if constexpr (!MakesGroup<S> && requires { P::default_contract(device); }) {
+    return P::default_contract(device);
+  } else {
+    return {};
+  }
+}
+
+template <class P, class S>
+std::vector<std::string> operations_for([[maybe_unused]] int world) {
+  if constexpr (requires { P::template operations<S>(world); }) {
+    return P::template operations<S>(world);
+  } else {
+    return {""};
+  }
+}
+
+template <class P>
+concept HasRapidCheckGenerator = requires(const DrawRequest& request) {
+  { P::generate(request) } -> std::convertible_to<rc::Gen<typename P::Case>>;
+};
+
+template <class P, class S>
+std::vector<AnyProperty> erased_property(Device device) {
+  using Generators = std::conditional_t<HasRapidCheckGenerator<P>, RapidCheckGenerator<P>, ChoicesGenerator<P>>;
+  Json declared;
+  if constexpr (requires { P::template declared<S>(); }) declared = P::template declared<S>();
+  const Exclusions<typename P::Case> contract{contract_for<P, S>(device)};
+  const auto source = std::make_shared<const TypedSource<P, Generators>>(declared, contract);
+  return {{{source, operations_for<P, S>}, std::make_shared<const TypedOracle<P>>(declared)}};
+}
+
+}  // namespace stridecheck::detail
