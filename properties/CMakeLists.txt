@@ -1,10 +1,11 @@
 stridecheck_catch2_test(properties collectives.cpp training.cpp)
 target_include_directories(properties PRIVATE ${PROJECT_SOURCE_DIR}/harness)
-target_link_libraries(properties PRIVATE own_torch large_cases)
+target_link_libraries(properties PRIVATE own_torch stridecheck::compiled large_cases)
 target_precompile_headers(properties REUSE_FROM torch_tests)
 stridecheck_gpu_test(properties)
 
 stridecheck_catch2_test(regressions regressions.cpp)
 target_compile_definitions(regressions PRIVATE PROGRAM="$<TARGET_FILE:stridecheck>")
+target_link_libraries(regressions PRIVATE stridecheck_compiled_core)
 add_dependencies(regressions stridecheck)
 stridecheck_gpu_test(regressions)

@@ -18,7 +18,7 @@ template <class Subject>
 void check_regressions() {
   Options options{.device = Subject::device};
   for (const auto& file : std::filesystem::directory_iterator(folder() / "regressions")) {
-    const stridecheck::detail::StoredCase stored = stridecheck::detail::read_case_file(file.path());
+    const StoredCase stored = read_case_file(file.path());
     if (stored.subject != Subject::name) continue;
     const Result result = check_collectives<Subject>({.replay = {file.path()}});
     CAPTURE(file.path(), result);
@@ -32,7 +32,7 @@ void check_regressions() {
 }  // namespace
 
 TEST_CASE("safe collectives on Gloo equal one device", "[collectives][cpu]") {
-  const int world = GENERATE(1, 2, 3, 4, 8);
+  const int world = GENERATE(1, 2, 3, 4, 8, max_world);
   CHECK_THAT(
       check_collectives<subjects::Safe>({.world = world, .device = Device::cpu, .seed = 1, .cases = 2400 / world}),
       Passes());

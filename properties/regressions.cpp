@@ -6,7 +6,8 @@
 #include <filesystem>
 #include <map>
 #include <set>
-#include <stridecheck/search/case_file.hpp>
+#include <stridecheck/check.hpp>
+#include <stridecheck/support/files.hpp>
 #include <string>
 
 #include "../tests/core/scratch_folder.hpp"

@@ -1,7 +1,7 @@
 #include <catch2/generators/catch_generators.hpp>
-#include <libtorch/subject.hpp>
 #include <stridecheck/catch2.hpp>
 #include <stridecheck/training.hpp>
+#include <subjects/libtorch/subject.hpp>
 
 using namespace stridecheck;
 using namespace stridecheck::libtorch;

@@ -11,56 +11,59 @@ function(stridecheck_catch2_test name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE own_settings stridecheck::catch2 Catch2::Catch2WithMain)
   target_compile_definitions(${name} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  target_compile_options(${name} PRIVATE -O1)
+  target_compile_options(${name} PRIVATE -O0)
   add_test(NAME ${name} COMMAND ${name} ~[gpu])
   set_tests_properties(${name} PROPERTIES LABELS cpu)
 endfunction()
 
 stridecheck_catch2_test(core_tests
-  core/files_test.cpp core/launcher_test.cpp core/layout_test.cpp core/placement_test.cpp core/ranks_test.cpp
-  core/search_test.cpp core/values_test.cpp)
+  core/files_test.cpp core/judge_test.cpp core/launcher_test.cpp core/layout_test.cpp core/ranks_test.cpp
+  core/search_test.cpp core/seating_test.cpp core/values_test.cpp)
+target_link_libraries(core_tests PRIVATE stridecheck_compiled_core)
 
+# The references in Python are reached through two of the program's own files.
 stridecheck_catch2_test(torch_tests
   torch/collective_case_test.cpp torch/collective_faults_test.cpp torch/interface_test.cpp
-  torch/training_case_test.cpp torch/training_faults_test.cpp)
+  torch/python_reference_test.cpp torch/training_case_test.cpp torch/training_faults_test.cpp
+  "$<FILTER:$<TARGET_OBJECTS:driver_objects>,INCLUDE,bridge/(host|interpreter)>")
 target_include_directories(torch_tests PRIVATE ${PROJECT_SOURCE_DIR}/harness)
-target_link_libraries(torch_tests PRIVATE own_torch large_cases)
+target_link_libraries(torch_tests PRIVATE own_torch stridecheck::compiled large_cases)
 stridecheck_gpu_test(torch_tests)
-target_precompile_headers(torch_tests PRIVATE <stridecheck/tensor/process_group.hpp> <nlohmann/json.hpp> <rapidcheck.h>)
+target_precompile_headers(torch_tests PRIVATE <stridecheck/tensor/process_group.hpp> <nlohmann/json.hpp>)
 
 # Its tests fail on purpose; program/test_check_macro.py runs it.
 add_executable(check_macro check_macro/catch2_first.cpp check_macro/catch2_then_safe.cpp
   check_macro/torch_between.cpp check_macro/torch_first.cpp)
-target_link_libraries(check_macro PRIVATE own_torch stridecheck::catch2 Catch2::Catch2WithMain)
+target_link_libraries(check_macro PRIVATE own_torch stridecheck::compiled stridecheck::catch2 Catch2::Catch2WithMain)
 target_compile_options(check_macro PRIVATE -O0)
 
 # With a CPU LibTorch the NCCL code cannot be linked, but it can still be compiled.
 if(TARGET stridecheck_nccl_headers AND NOT TARGET stridecheck::cuda)
-  add_library(nccl_compiles OBJECT ${PROJECT_SOURCE_DIR}/harness/nccl_raw/entry.cpp)
+  add_library(nccl_compiles OBJECT ${PROJECT_SOURCE_DIR}/harness/subjects/nccl_raw/checks.cpp)
   get_target_property(nccl_version stridecheck_nccl_headers STRIDECHECK_NCCL_VERSION)
   target_compile_definitions(nccl_compiles PRIVATE $<$<VERSION_GREATER_EQUAL:${nccl_version},22800>:STRIDECHECK_RAW_NCCL>)
-  target_link_libraries(nccl_compiles PRIVATE own_torch stridecheck_nccl_headers)
+  target_link_libraries(nccl_compiles PRIVATE own_torch stridecheck::compiled stridecheck_nccl_headers)
   target_compile_options(nccl_compiles PRIVATE -O0)
 elseif(NOT TARGET stridecheck::cuda)
   message(WARNING "SKIPPED: the NCCL code is not compiled, because the CUDA Toolkit or nccl.h was not found.")
 endif()
 
 add_subdirectory(kernels)
+add_subdirectory(compatibility)
 
 # ci/fuzz builds it with sanitizers. It is here for the linters.
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzz/targets.cpp)
-target_include_directories(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/harness)
-target_link_libraries(fuzz_targets PRIVATE own_torch)
+target_link_libraries(fuzz_targets PRIVATE own_settings stridecheck::core)
 
 add_executable(cases_benchmark EXCLUDE_FROM_ALL benchmarks/cases_benchmark.cpp)
-target_link_libraries(cases_benchmark PRIVATE own_torch large_cases)
+target_link_libraries(cases_benchmark PRIVATE own_torch stridecheck::compiled large_cases)
 
 find_program(PYTEST pytest)
 if(NOT PYTEST)
   message(WARNING "SKIPPED: the tests that are written in Python, because pytest was not found.")
   return()
 endif()
-foreach(folder program packaging hosts worker)
+foreach(folder program compatibility packaging hosts worker)
   add_test(NAME ${folder}_tests COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${folder}
     -o "pythonpath=${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/harness/python")
   set_tests_properties(${folder}_tests PROPERTIES LABELS cpu ENVIRONMENT "STRIDECHECK_BUILD=${PROJECT_BINARY_DIR}")

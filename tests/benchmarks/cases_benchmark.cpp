@@ -5,6 +5,10 @@
 #include <fstream>
 #include <iostream>
 #include <stridecheck/collectives.hpp>
+#include <stridecheck/property.hpp>
+#include <stridecheck/support/clock.hpp>
+#include <stridecheck/support/files.hpp>
+#include <stridecheck/support/memory.hpp>
 #include <thread>
 
 #include "../core/scratch_folder.hpp"

@@ -1,7 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
-#include <stridecheck/report/json_report.hpp>
-#include <stridecheck/report/text_report.hpp>
+#include <stridecheck/check.hpp>
 #include <stridecheck/search/known_list.hpp>
 
 #include "scratch_folder.hpp"

@@ -4,9 +4,9 @@
 #include <iostream>
 #include <set>
 #include <stridecheck/catch2.hpp>
-#include <stridecheck/layout/dice.hpp>
 #include <stridecheck/ranks/rank_pool.hpp>
 #include <stridecheck/run/blame.hpp>
+#include <stridecheck/support/choices.hpp>
 
 #include "scratch_folder.hpp"
 
@@ -90,30 +90,86 @@ std::string parent_of(const std::string& pid) {
   return word;
 }
 
-RankPool puppets() { return {Registered<Puppet>::id, Device::cpu, 0}; }
+template <class Made>
+std::unique_ptr<Worker> make(const RankContext& context) {
+  return std::make_unique<Made>(context);
+}
 
-RankReport threw(const std::string& text, int order) { return {State::threw, text, "", order, {}}; }
+RankPool puppets() { return {Registered<make<Puppet>>::id, Device::cpu}; }
+
+RankReport threw(const std::string& text, int order) { return {State::threw, text, "", "", order, {}}; }
 
 }  // namespace
 
 TEST_CASE("ranks are processes that live from case to case, until fresh ones are asked for") {
   RankPool pool = puppets();
-  const auto first = pool.run({2, "pid"});
+  const auto first = pool.run(2, "pid");
   CHECK(first[0].payload != first[1].payload);
   CHECK(first[0].payload != std::to_string(::getpid()));
-  CHECK(pool.run({2, "pid"})[0].payload == first[0].payload);
-  CHECK(pool.run({.world = 2, .payload = "pid", .fresh = true})[0].payload != first[0].payload);
+  CHECK(pool.run(2, "pid")[0].payload == first[0].payload);
+  CHECK(pool.run(2, "pid", {}, Ranks::fresh)[0].payload != first[0].payload);
+}
+
+TEST_CASE("several cases are in flight at once, each on ranks of its own") {
+  RankPool pool = puppets();
+  Lease stuck = pool.lease(2);
+  stuck.start("wait");
+  Lease first = pool.lease(2);
+  Lease second = pool.lease(2);
+  first.start("pid");
+  second.start("pid");
+  const std::string later = second.finish()[0].payload;
+  const std::string earlier = first.finish()[0].payload;
+  CHECK(std::stoi(earlier) != std::stoi(later));
+  CHECK(stuck.finish({.deadline = 0.05})[0].busy());
+}
+
+TEST_CASE("a lease knows whether its ranks are clean") {
+  RankPool pool = puppets();
+  const auto pid_after = [&](void (Lease::*mark)(), Ranks wanted) {
+    std::string before;
+    {
+      Lease ranks = pool.lease(2);
+      ranks.start("pid");
+      before = ranks.finish()[0].payload;
+      (ranks.*mark)();
+    }
+    return pool.run(2, "pid", {}, wanted)[0].payload == before ? "same" : "other";
+  };
+  CHECK(pool.lease(2).was_fresh());
+  CHECK(pid_after(&Lease::mark_failed, Ranks::any) == std::string("same"));
+  CHECK(pid_after(&Lease::mark_failed, Ranks::clean) == std::string("other"));
+  CHECK(pid_after(&Lease::mark_damaged, Ranks::any) == std::string("other"));
+  CHECK_FALSE(pool.lease(2).was_fresh());
+}
+
+TEST_CASE("an error or a crash has its type and its place as a signature") {
+  RankPool pool = puppets();
+  CHECK(pool.run(2, "throw")[1].signature == "std::runtime_error saying \"no such luck\"");
+  CHECK(pool.run(2, "kill")[1].signature == "SIGKILL");
+  const std::string crash = pool.run(2, "segfault")[1].signature;
+  CHECK(crash.starts_with("SIGSEGV at "));
+  CHECK(pool.run(2, "segfault")[1].signature == crash);
+
+  CHECK(
+      exception_signature("c10::Error", "bad size 7\nException raised from narrow at /src/Shape.cpp:12 (most recent") ==
+      "c10::Error at Shape.cpp:12 in narrow");
+  CHECK(exception_signature("E", "[/src/gloo/pair.cc:446] length 8") == "E at pair.cc:446");
+  CHECK(exception_signature("E", "size 7 is odd") == exception_signature("E", "size 131 is odd"));
+  CHECK(crash_signature(SIGSEGV, "", "Fatal Python error: Segmentation fault\n\n  File \"/a/b.py\", line 4 in f\n") ==
+        "SIGSEGV at b.py:4 in f");
 }
 
 TEST_CASE("large results arrive whole") {
-  const auto reports = puppets().run({3, "large"});
+  const auto reports = puppets().run(3, "large");
   CHECK((reports[2].payload == std::string(std::size_t{8} << 20, 'c')));
 }
 
 TEST_CASE("every rank sees the store's writes in one order") {
-  std::set<std::string> counts;
-  for (const RankReport& report : puppets().run({max_world, "count"})) counts.insert(report.payload);
-  CHECK(counts == std::set<std::string>{"1", "2", "3", "4", "5", "6", "7", "8"});
+  std::set<int> counts;
+  for (const RankReport& report : puppets().run(max_world, "count")) counts.insert(std::stoi(report.payload));
+  CHECK(counts.size() == max_world);
+  CHECK(*counts.rbegin() == max_world);
 }
 
 TEST_CASE("a death is a crash of that rank, with its output, and the next case runs") {
@@ -123,27 +179,27 @@ TEST_CASE("a death is a crash of that rank, with its output, and the next case r
                                   {"kill", "signal 9"},
                                   {"scribble", "signal 9"},
                                   {"exit", "exit"}}) {
-    const Outcome outcome = find_crash(pool.run({3, how})).value_or(Outcome{});
+    const Outcome outcome = find_crash(pool.run(3, how)).value_or(Outcome{});
     CHECK(outcome.verdict == Verdict::crash);
     CHECK(outcome.rank == 2);
     CHECK_THAT(outcome.summary, ContainsSubstring(text));
     CHECK_THAT(outcome.output, ContainsSubstring(cat("about to ", how)));
     CHECK(outcome.output.size() <= 4096);
-    CHECK(pool.run({3, "pid"})[2].state == State::returned);
+    CHECK(pool.run(3, "pid")[2].state == State::returned);
   }
 }
 
 TEST_CASE("after an error the group is replaced") {
   RankPool pool = puppets();
-  const std::string before = pool.run({2, "pid"})[0].payload;
-  CHECK(pool.run({2, "throw"})[1].payload == "no such luck");
-  CHECK(pool.run({2, "pid"})[0].payload != before);
+  const std::string before = pool.run(2, "pid")[0].payload;
+  CHECK(pool.run(2, "throw")[1].payload == "no such luck");
+  CHECK(pool.run(2, "pid")[0].payload != before);
 }
 
 TEST_CASE("a hang names the rank that the others wait for") {
   RankPool pool = puppets();
   for (const char* how : {"sleep", "stop"}) {
-    const Outcome outcome = find_hang(pool.run({3, how, 0.5}), 0.5).value_or(Outcome{});
+    const Outcome outcome = find_hang(pool.run(3, how, {.deadline = 0.5}), 0.5).value_or(Outcome{});
     CHECK(outcome.verdict == Verdict::hang);
     CHECK(outcome.rank == 2);
     CHECK_THAT(outcome.output, ContainsSubstring(cat("about to ", how)));
@@ -154,20 +210,20 @@ TEST_CASE("no rank outlives its pool, nor does what a rank has started") {
   std::vector<std::string> pids;
   {
     RankPool pool = puppets();
-    for (const char* request : {"pid", "orphan"}) pids.push_back(pool.run({2, request})[1].payload);
+    for (const char* request : {"pid", "orphan"}) pids.push_back(pool.run(2, request)[1].payload);
   }
   for (const std::string& pid : pids) CHECK(::kill(std::stoi(pid), 0) != 0);
 }
 
 TEST_CASE("ranks that cannot start are an error with the cause") {
-  RankPool pool(Registered<NeverStarts>::id, Device::cpu, 0);
-  CHECK_THROWS_WITH(pool.run({2, "pid"}), ContainsSubstring("no licence"));
+  RankPool pool(Registered<make<NeverStarts>>::id, Device::cpu);
+  CHECK_THROWS_WITH(pool.run(2, "pid"), ContainsSubstring("no licence"));
 }
 
 TEST_CASE("ranks that are killed or stopped as they start are started again") {
   const ScratchFolder turns;
   ::setenv("TURNS", turns.path().c_str(), 1);
-  CHECK(RankPool(Registered<StartsLate>::id, Device::cpu, 0).run({2, "pid"})[0].state == State::returned);
+  CHECK(RankPool(Registered<make<StartsLate>>::id, Device::cpu).run(2, "pid")[0].state == State::returned);
   CHECK(std::filesystem::exists(turns.path() / "2"));
 }
 
@@ -176,19 +232,22 @@ TEST_CASE("each of 200 kills and stops is a verdict on that rank, and nothing is
   std::set<std::string> pids;
   {
     RankPool pool = puppets();
-    Dice dice{rc::Random(1)};
+    Choices choices(1);
     std::ptrdiff_t most_of_agent = 0;
     for (int turn = 0; turn < 200; ++turn) {
-      const auto alive = pool.run({3, "pid"});
+      const auto alive = pool.run(3, "pid");
       for (const RankReport& rank : alive) pids.insert({rank.payload, parent_of(rank.payload)});
       most_of_agent = std::max(most_of_agent, open_descriptors(parent_of(alive[0].payload)));
-      const auto victim = dice.between<std::size_t>(0, 2);
-      const bool stops = dice.percent(15);
+      const auto victim = choices.between<std::size_t>(0, 2);
+      const bool stops = choices.percent(15);
       const auto strike = [&] { ::kill(std::stoi(alive[victim].payload), stops ? SIGSTOP : SIGKILL); };
-      RankRequest request{3, "wait", stops ? 0.05 : 60};
-      request.grace = [](const RankReport& /*failed*/) { return 0.0; };
-      dice.percent(50) ? strike() : static_cast<void>(request.meanwhile = strike);
-      const auto reports = pool.run(request);
+      const bool strikes_first = choices.percent(50);
+      Lease ranks = pool.lease(3);
+      if (strikes_first) strike();
+      ranks.start("wait");
+      if (!strikes_first) strike();
+      const auto reports =
+          ranks.finish({.deadline = stops ? 0.05 : 60, .grace = [](const RankReport& /*failed*/) { return 0.0; }});
       const Outcome outcome = (stops ? find_hang(reports, 0) : find_crash(reports)).value_or(Outcome{});
       CAPTURE(turn, stops, outcome.summary);
       CHECK(outcome.verdict == (stops ? Verdict::hang : Verdict::crash));

@@ -1,111 +1,19 @@
-#include <catch2/catch_test_macros.hpp>
-#include <set>
-#include <stridecheck/layout/traits.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <stridecheck/search/condition.hpp>
-#include <stridecheck/search/known_list.hpp>
-#include <stridecheck/search/search.hpp>
+#include <stridecheck/search/rapidcheck_generator.hpp>
 
-#include "scratch_folder.hpp"
+#include "toy_search.hpp"
 
-using namespace stridecheck;
-using namespace stridecheck::detail;
-
-namespace {
-
-/// A size, and some of the letters a to d as features.
-struct Toy {
-  std::int64_t size = 0;
-  std::string letters;
-
-  [[nodiscard]] bool has(char letter) const { return contains(letters, letter); }
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Toy, size, letters)
-};
-
-struct Toys {
-  using Case = Toy;
-  static constexpr std::string_view name = "toys";
-
-  static rc::Gen<Toy> generate(const DrawRequest& /*request*/) {
-    const auto draw = [](Dice& dice) {
-      Toy toy{dice.between(1, 1000), ""};
-      for (const char letter : {'a', 'b', 'c', 'd'}) toy.letters.append(dice.percent(40) ? 1 : 0, letter);
-      return toy;
-    };
-    return structural_generator<Toy>(draw, shrink);
-  }
-
-  static std::vector<Toy> shrink(const Toy& toy) {
-    std::vector<Toy> smaller;
-    for (const std::int64_t size : smaller_sizes(toy.size)) smaller.push_back({size, toy.letters});
-    return smaller;
-  }
-
-  static std::vector<Feature<Toy>> features(const Toy& toy) {
-    std::vector<Feature<Toy>> features;
-    for (const char letter : toy.letters)
-      features.push_back({{letter}, [letter](Toy& t) { std::erase(t.letters, letter); }});
-    return features;
-  }
-
-  /// No draw has an e.
-  static std::optional<Toy> steadied(const Toy& toy, Device /*device*/) {
-    return Toy{toy.size, toy.letters + (toy.has('e') ? "" : "e")};
-  }
-
-  static std::int64_t elements(const Toy& toy) { return toy.size; }
-};
-
-using Subject = std::function<Verdict(const Toy&, Patience)>;
-
-struct Setup {
-  std::int64_t cases = 400;
-  KnownList known{};
-  Contract<Toy> contract{};
-  bool strict = false;
-};
-
-Result search(const Subject& subject, const Setup& setup = {}) {
-  Result result{.target = {"toys", "toy", "none"}, .world = 1};
-  const auto execute = [&](const Toy& toy, Patience patience, Ranks /*ranks*/) {
-    return Outcome{subject(toy, patience)};
-  };
-  Search<Toys> run(execute, setup.contract, setup.strict, result);
-  for (const StoredCase& entry : setup.known) run.recall(entry);
-  run.explore(Drawer<Toys>(1, {}, {}, setup.contract), {setup.cases});
-  return result;
-}
-
-Subject failing_if(const std::function<bool(const Toy&)>& fails, Verdict verdict = Verdict::mismatch) {
-  return [=](const Toy& toy, Patience /*patience*/) { return fails(toy) ? verdict : Verdict::match; };
-}
-
-std::set<std::string> summaries(const Result& result) {
-  std::set<std::string> lines;
-  for (const Finding& finding : result.findings) {
-    lines.insert(cat(finding.known ? "known " : "", name(finding.outcome.verdict), ' ', bracketed(finding.trigger), ' ',
-                     finding.elements));
-  }
-  CHECK(lines.size() == result.findings.size());
-  return lines;
-}
-
-KnownList accepted(const Result& result) {
-  const ScratchFolder folder;
-  CHECK(accept_findings(folder.path() / "known.json", {result}) == std::ssize(result.findings));
-  CHECK(accept_findings(folder.path() / "known.json", {result}) == 0);
-  return read_known_list(folder.path() / "known.json");
-}
-
-using Lines = std::set<std::string>;
-
-}  // namespace
+using namespace toys;
+using Catch::Matchers::ContainsSubstring;
 
 TEST_CASE("a draw depends on the seed and its number, and on nothing drawn before") {
-  const auto draw = [](std::uint64_t seed, std::uint64_t index) {
-    return Json(Drawer<Toys>(seed, {}, {}, {}).draw(index).drawn);
+  const Suite suite = toy_suite();
+  const auto draw = [&](std::uint64_t seed, std::uint64_t index) {
+    return Drawer(suite, seed, {}).draw(index).drawn->json();
   };
-  const Drawer<Toys> used(5, {}, {}, {});
-  for (std::uint64_t index = 20; index-- > 0;) CHECK(Json(used.draw(index).drawn) == draw(5, index));
+  const Drawer used(suite, 5, {});
+  for (std::uint64_t index = 20; index-- > 0;) CHECK(used.draw(index).drawn->json() == draw(5, index));
   CHECK(draw(5, 0) != draw(6, 0));
   CHECK(draw(5, 0) != draw(5, 1));
 }
@@ -125,10 +33,10 @@ TEST_CASE("steering keeps most draws from a found trigger, and leaves one in ten
 }
 
 TEST_CASE("the same trigger with another verdict is another finding") {
-  const Result result = search([](const Toy& toy, Patience /*patience*/) {
+  const Result result = search(judging([](const Toy& toy) {
     if (!toy.has('a')) return Verdict::match;
     return toy.size > 700 ? Verdict::crash : Verdict::mismatch;
-  });
+  }));
   CHECK(summaries(result) == Lines{"mismatch [a] 1", "crash [a] 701"});
 }
 
@@ -163,9 +71,9 @@ TEST_CASE("a witness that passes is reported as fixed and excuses nothing") {
 }
 
 TEST_CASE("a race is shrunk, gets its true trigger, and is marked flaky with its rate") {
-  Dice dice{rc::Random(3)};
+  Choices choices(3);
   const Result result =
-      search(failing_if([&](const Toy& toy) { return toy.has('c') && dice.percent(10); }), {.cases = 2000});
+      search(failing_if([&](const Toy& toy) { return toy.has('c') && choices.percent(10); }), {.cases = 2000});
   REQUIRE(summaries(result) == Lines{"mismatch [c] 1"});
   CHECK(result.findings[0].flaky());
   CHECK(result.findings[0].recurrences > 0);
@@ -173,21 +81,23 @@ TEST_CASE("a race is shrunk, gets its true trigger, and is marked flaky with its
 }
 
 TEST_CASE("a race that bad timing makes certain is reported with that timing, and is not flaky") {
-  Dice dice{rc::Random(3)};
-  const Result result = search(
-      failing_if([&](const Toy& toy) { return toy.has('c') && (toy.has('e') || dice.percent(10)); }), {.cases = 2000});
+  Choices choices(3);
+  const Result result =
+      search(failing_if([&](const Toy& toy) { return toy.has('c') && (toy.has('e') || choices.percent(10)); }),
+             {.cases = 2000});
   REQUIRE(summaries(result) == Lines{"mismatch [c, e] 1"});
   CHECK_FALSE(result.findings[0].flaky());
 }
 
 TEST_CASE("a slow case is no hang, and shrinking does not trade a hang for a slow case") {
-  const auto slow = [](const Toy& /*toy*/, Patience patience) {
-    return patience == Patience::patient ? Verdict::match : Verdict::hang;
+  const auto slow = [](const Toy& /*toy*/, Patience patience, Ranks /*ranks*/) {
+    return Outcome{patience == Patience::patient ? Verdict::match : Verdict::hang};
   };
   CHECK(search(slow).passed());
-  const Result result =
-      search([&](const Toy& toy, Patience patience) { return toy.size > 500 ? Verdict::hang : slow(toy, patience); },
-             {.cases = 20});
+  const auto stuck_if_large = [&](const Toy& toy, Patience patience, Ranks ranks) {
+    return toy.size > 500 ? Outcome{Verdict::hang} : slow(toy, patience, ranks);
+  };
+  const Result result = search(stuck_if_large, {.cases = 20});
   REQUIRE_FALSE(result.findings.empty());
   for (const Finding& finding : result.findings) CHECK(finding.elements > 500);
 }
@@ -195,11 +105,11 @@ TEST_CASE("a slow case is no hang, and shrinking does not trade a hang for a slo
 TEST_CASE("excluded inputs are a few percent of the draws, and findings only when strict") {
   const auto excluded = [](const Toy& toy) { return toy.size > 100; };
   const Contract<Toy> contract{{"too big", "here", "big", excluded}};
-  const Result result = search(failing_if(excluded, Verdict::refused), {.cases = 1000, .contract = contract});
+  const Result result = search(failing_if(excluded, Verdict::refused), {.cases = 1000, .suite = toy_suite(contract)});
   CHECK(result.count(Verdict::refused) > 10);
   CHECK(result.count(Verdict::refused) < 100);
   CHECK(result.passed());
-  CHECK(summaries(search(failing_if(excluded, Verdict::refused), {.contract = contract, .strict = true})) ==
+  CHECK(summaries(search(failing_if(excluded, Verdict::refused), {.suite = toy_suite(contract), .strict = true})) ==
         Lines{"refused [] 101"});
 }
 
@@ -218,8 +128,9 @@ TEST_CASE("an interruption while shrinking keeps the finding") {
     if (++runs > 1) throw Interrupted{};
     return Outcome{Verdict::mismatch};
   };
-  Search<Toys> run(execute, {}, /*strict=*/false, result);
-  CHECK_THROWS_AS(run.explore(Drawer<Toys>(1, {}, {}, {}), {}), Interrupted);
+  const Suite suite = toy_suite();
+  Search run{suite, trials_of(execute), result};
+  CHECK_THROWS_AS(explore(run, Drawer(suite, 1, {}), {}), Interrupted);
   REQUIRE(result.findings.size() == 1);
   CHECK_FALSE(result.findings[0].shrunk);
 }
@@ -234,10 +145,10 @@ TEST_CASE("a hang that strikes once is a flaky finding") {
 
 TEST_CASE("known faults of other verdicts do not hide a crash") {
   const auto with = [](Verdict on_large_a) {
-    return [=](const Toy& toy, Patience /*patience*/) {
+    return judging([=](const Toy& toy) {
       if (!toy.has('a')) return Verdict::mismatch;
       return toy.size > 500 ? on_large_a : Verdict::error;
-    };
+    });
   };
   const Result result = search(with(Verdict::crash), {.known = accepted(search(with(Verdict::error)))});
   CHECK(summaries(result).contains("crash [a] 501"));
@@ -245,28 +156,28 @@ TEST_CASE("known faults of other verdicts do not hide a crash") {
 
 TEST_CASE("a failure that leaves the ranks out of step is not blamed on the cases after it") {
   bool out_of_step = false;
-  Result result;
   const auto execute = [&](const Toy& toy, Patience /*patience*/, Ranks ranks) {
-    out_of_step = toy.has('a') || (out_of_step && ranks == Ranks::reused);
+    out_of_step = toy.has('a') || (out_of_step && ranks == Ranks::any);
     return Outcome{out_of_step ? Verdict::mismatch : Verdict::match};
   };
-  Search<Toys>(execute, {}, /*strict=*/false, result).explore(Drawer<Toys>(1, {}, {}, {}), {400});
-  CHECK(summaries(result) == Lines{"mismatch [a] 1"});
+  CHECK(summaries(search(execute)) == Lines{"mismatch [a] 1"});
 }
 
 TEST_CASE("a repair that is only refused is no cure") {
   const auto lacks_b = [](const Toy& toy) { return !toy.has('b'); };
-  const auto subject = [&](const Toy& toy, Patience /*patience*/) {
+  const auto verdict = [&](const Toy& toy) {
     if (lacks_b(toy)) return Verdict::refused;
     return toy.has('a') ? Verdict::mismatch : Verdict::match;
   };
-  CHECK(summaries(search(subject, {.contract = {{"needs b", "here", "", lacks_b}}})) == Lines{"mismatch [a] 1"});
+  CHECK(summaries(search(judging(verdict), {.suite = toy_suite({{"needs b", "here", "", lacks_b}})})) ==
+        Lines{"mismatch [a] 1"});
 }
 
 TEST_CASE("a silent fault beside a crash is found, though steering keeps draws away from both") {
-  const Result result = search([](const Toy& toy, Patience /*patience*/) {
-    return !toy.has('a') ? Verdict::match : toy.size == 1 ? Verdict::mismatch : Verdict::crash;
-  });
+  const Result result = search(judging([](const Toy& toy) {
+    if (!toy.has('a')) return Verdict::match;
+    return toy.size == 1 ? Verdict::mismatch : Verdict::crash;
+  }));
   CHECK(summaries(result) == Lines{"crash [a] 2", "mismatch [a] 1"});
 }
 
@@ -281,15 +192,102 @@ TEST_CASE("a condition holds if each of its terms does") {
 TEST_CASE("a trigger is found even if its failure spoils the ranks for the repairs") {
   bool spoiled = false;
   const auto execute = [&](const Toy& toy, Patience /*patience*/, Ranks ranks) {
-    const bool follows_failure = std::exchange(spoiled, toy.has('a')) && ranks == Ranks::reused;
+    const bool follows_failure = std::exchange(spoiled, toy.has('a')) && ranks == Ranks::any;
     return Outcome{toy.size > 1 && (toy.has('a') || follows_failure) ? Verdict::mismatch : Verdict::match};
   };
-  std::vector<Finding> none;
-  const Contract<Toy> contract;
-  const Trials<Toy> trials(execute, /*strict=*/false);
-  const FoundSet<Toys> found(none, contract);
-  Finding finding;
-  Investigator<Toys>(trials, found, contract, 1, Device::cpu, /*leaks_state=*/true)
-      .shrink({{2, "a"}, {Verdict::mismatch}}, never, finding);
-  CHECK(finding.trigger == Trigger{"a"});
+  const Suite suite = toy_suite();
+  Result result;
+  const Search run{suite, trials_of(execute), result, /*leaks_state=*/true};
+  const Trial failure{suite.kinds[0].source->parse(Toy{2, "a"}), {Verdict::mismatch}};
+  CHECK(Investigator(run, failure, never).conclude().finding.trigger == Trigger{"a"});
+}
+
+TEST_CASE("a name in a condition must be a feature") {
+  const std::vector<std::string> features{"float16", "stage=1", "bucket="};
+  CHECK_NOTHROW(require_known_features({"!float16|stage=1", "bucket=7"}, features, "needs"));
+  CHECK_THROWS_WITH(require_known_features({"stage=1|flaot16"}, features, "needs"),
+                    ContainsSubstring("in needs") && ContainsSubstring("did you mean \"float16\""));
+  CHECK_THROWS_AS(require_known_features({"stage=2"}, features, "needs"), Error);
+  CHECK_THROWS_AS(require_known_features({"float16|"}, features, "needs"), Error);
+}
+
+namespace {
+
+Outcome raising(const std::string& signature) { return {.verdict = Verdict::error, .signature = signature}; }
+
+/// One trigger has two faults, and the larger cases show the second.
+Outcome two_errors(const Toy& toy) {
+  if (!toy.has('a')) return {};
+  return raising(toy.size > 500 ? "KeyError at b.py:9 in g" : "ValueError at a.py:3 in f");
+}
+
+Subject raising_on_a(const std::string& signature) {
+  return giving([=](const Toy& toy) { return toy.has('a') ? raising(signature) : Outcome{}; });
+}
+
+struct RapidCheckToys : ToysWithoutShrink {
+  static rc::Gen<Toy> generate(const DrawRequest& /*request*/) {
+    const auto letters = rc::gen::container<std::string>(4, rc::gen::elementOf(std::string("xa")));
+    return rc::gen::apply(
+        [](std::int64_t size, const std::string& drawn) { return Toy{size, contains(drawn, 'a') ? "a" : ""}; },
+        rc::gen::inRange<std::int64_t>(1, 1001), letters);
+  }
+};
+
+}  // namespace
+
+TEST_CASE("errors from two places are two findings, and shrinking does not slide from one to the other") {
+  CHECK(summaries(search(giving(two_errors))) ==
+        Lines{"error [a] 1 ValueError at a.py:3 in f", "error [a] 501 KeyError at b.py:9 in g"});
+}
+
+TEST_CASE("a known entry excuses only its own signature, on whichever line") {
+  const KnownList known = accepted(search(raising_on_a("ValueError at a.py:3 in f")));
+  CHECK(known.at(0).signature == "ValueError at a.py:3 in f");
+  CHECK(search(raising_on_a("ValueError at a.py:40 in f"), {.known = known}).passed());
+  CHECK_FALSE(search(raising_on_a("ValueError at a.py:3 in h"), {.known = known}).passed());
+  CHECK(summaries(search(giving(two_errors), {.known = known})) ==
+        Lines{"known error [a] 1 ValueError at a.py:3 in f", "error [a] 501 KeyError at b.py:9 in g"});
+}
+
+TEST_CASE("a known entry without a signature excuses any") {
+  KnownList known = accepted(search(raising_on_a("ValueError at a.py:3 in f")));
+  known.at(0).signature.clear();
+  CHECK(summaries(search(giving(two_errors), {.known = known})) ==
+        Lines{"known error [a] 1 ValueError at a.py:3 in f"});
+}
+
+TEST_CASE("a crash that strikes in another place each time is one finding, and is shrunk") {
+  int runs = 0;
+  const Result result = search(giving([&](const Toy& toy) {
+    return toy.has('a') ? Outcome{.verdict = Verdict::crash, .signature = cat("SIGSEGV at lib", ++runs)} : Outcome{};
+  }));
+  REQUIRE(result.findings.size() == 1);
+  CHECK(result.findings[0].elements == 1);
+  CHECK(accepted(result).at(0).signature.empty());
+}
+
+TEST_CASE("a finding counts the steps of each shrink pass by its name") {
+  const Result result = search(failing_if([](const Toy& toy) { return toy.has('a'); }));
+  CHECK(result.findings.at(0).shrink_steps.at("smaller size") > 0);
+}
+
+TEST_CASE("a property with no shrink gets one from its choices, or from its RapidCheck generator") {
+  const Subject subject = failing_if([](const Toy& toy) { return toy.has('a') && toy.size >= 137; });
+  const Suite from_choices = suite_from(source_of<ToysWithoutShrink>({}, {}));
+  const Suite from_generator =
+      suite_from(std::make_shared<TypedSource<RapidCheckToys, RapidCheckGenerator<RapidCheckToys>>>());
+  for (const Suite& suite : {from_choices, from_generator}) {
+    const Result result = search(subject, {.suite = suite});
+    CHECK(summaries(result) == Lines{"mismatch [a] 137"});
+    CHECK(result.findings.at(0).shrink_steps.contains("generator"));
+  }
+}
+
+TEST_CASE("replayed choices give the same draw, and the plainest one past their end") {
+  Choices choices(7);
+  const Json drawn = Toys::draw(choices, {});
+  Choices again = Choices::replaying(choices.recorded());
+  CHECK(Json(Toys::draw(again, {})) == drawn);
+  CHECK(Json(Toys::draw(again, {})) == Json(Toy{1, ""}));
 }

@@ -1,28 +1,71 @@
 #pragma once
 
 #include <cstdlib>
-#include <stridecheck/collectives.hpp>
-#include <stridecheck/training.hpp>
+#include <stridecheck/search/known_list.hpp>
+#include <stridecheck/search/suite.hpp>
+#include <stridecheck/suites/collectives/cases.hpp>
+#include <stridecheck/suites/components/suite_cases.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "libtorch/subject.hpp"
-
 namespace stridecheck::fuzz {
 
+inline Json declared_by_an_engine_with_everything() {
+  const std::vector dtypes{Dtype::float16, Dtype::bfloat16};
+  const EngineSpec spec{.options = {{"stage", {1, 2, 3}}, {"bucket_size"}, {"offload", {"pinned", "file"}}},
+                        .compute_dtypes = dtypes,
+                        .accumulation_dtypes = dtypes,
+                        .communication_dtypes = dtypes,
+                        .optimizers = {Optimizer::sgd, Optimizer::adam, Optimizer::adamw},
+                        .momentum_and_decay = true,
+                        .mixed_dtypes = true,
+                        .without_master_weights = true,
+                        .clips = true,
+                        .scales_loss = true,
+                        .resumes_at_another_world = true,
+                        .sparse_gradients = true,
+                        .axes = {all_axes.begin(), all_axes.end()},
+                        .dimensions = optional_dimensions()};
+  return {
+      {"engine", detail::write_value(spec)}, {"resumes", true}, {"leanings", {"sharding", "embedding", "checkpoint"}}};
+}
+
+template <class Cases>
+detail::Suite training_suite(const char* name) {
+  return {name,
+          {detail::training_kind(declared_by_an_engine_with_everything(), {}),
+           detail::component_kind<Cases>({{"resizes", true}}, {}, Cases::operation_names())}};
+}
+
+inline detail::Suite collectives_suite() {
+  using namespace stridecheck::detail;
+  const std::vector<std::string> operations(operation_names.begin(), operation_names.end());
+  const Abilities everything{
+      .spec = {.sub_groups = true}, .asynchronous = operations, .coalesces = true, .batches = true};
+  return {"collectives",
+          {{source_of<CollectiveCases>(write_value(everything), {}), [=](int /*world*/) { return operations; }}}};
+}
+
+inline const std::vector<detail::Suite>& suites() {
+  using namespace stridecheck::detail;
+  static const std::vector all{collectives_suite(),
+                               training_suite<ShardingCases>("sharding"),
+                               training_suite<OffloadCases>("offload"),
+                               training_suite<ScalerCases>("loss-scaling"),
+                               training_suite<EmbeddingCases>("embedding"),
+                               training_suite<CheckpointCases>("checkpoint")};
+  return all;
+}
+
 /// A case that is taken must be whole: it can be described, and reads back as it is written.
-template <class P, class Subject>
-void read_as(const detail::StoredCase& stored) {
-  if (!detail::same_name(stored.suite, P::name)) return;
-  static const Json declared = P::template declared<Subject>();
-  detail::naming_file("", [&] { return stored.content.get<typename P::Case>(); });
-  const auto drawn = stored.read<P>(declared);
+inline void read_in(const detail::Suite& suite, StoredCase stored) {
+  const detail::CasePtr drawn = suite.read(stored);
   try {
-    const Json written = drawn;
-    if (Json(written.get<typename P::Case>()) != written || P::describe(drawn).empty()) std::abort();
-    P::features(drawn);
-    if (P::elements(drawn) < 0) std::abort();
+    stored.content = drawn->json();
+    if (suite.parse(stored)->json() != stored.content || drawn->describe().empty()) std::abort();
+    static_cast<void>(drawn->features());
+    if (drawn->elements() < 0) std::abort();
   } catch (const Error& error) {
     throw std::logic_error(error.what());
   }
@@ -31,17 +74,14 @@ void read_as(const detail::StoredCase& stored) {
 /// The only exception that may come of a file is `Error`.
 inline void read_case(std::string_view text) {
   using namespace stridecheck::detail;
-  using namespace stridecheck::libtorch;
   try {
     const Json json = naming_file("", [&] { return parse_document(text); });
-    for (const StoredCase& stored :
-         json.contains("findings") ? parse_known_list(text, "") : KnownList{read_stored_case({json, ""}, "")}) {
-      read_as<Collectives, subjects::Safe>(stored);
-      read_as<Suite<ShardingPart>, Subject<FlatSharder>>(stored);
-      read_as<Suite<OffloadPart>, Subject<HostOffloader>>(stored);
-      read_as<Suite<ScalerPart>, Subject<AmpScaler>>(stored);
-      read_as<Suite<EmbeddingPart>, Subject<ParallelEmbedding>>(stored);
-      read_as<Suite<CheckpointPart>, Subject<ShardCheckpointer>>(stored);
+    const KnownList list =
+        json.contains("findings") ? known_list_from(text, "") : KnownList{read_stored_case({json, ""}, "")};
+    for (const StoredCase& stored : list) {
+      for (const Suite& suite : suites()) {
+        if (same_name(stored.suite, suite.name)) read_in(suite, stored);
+      }
     }
   } catch (const Error& error) {
     if (std::string_view(error.what()).empty()) std::abort();
@@ -54,41 +94,34 @@ inline void collect_values(Json& json, std::vector<Json*>& values) {
   for (Json& inner : json) collect_values(inner, values);
 }
 
-inline Json awkward_value(detail::Dice& dice) {
+inline Json awkward_value(Choices& choices) {
   static const Json values =
-      Json::parse(R"([0, 1, 2, 3, 8, 9, -1, 64, 65536, 4194304, 2147483647, 2147483648, 4294967296,
+      Json::parse(R"([0, 1, 2, 3, 16, 17, -1, 64, 65536, 4194304, 2147483647, 2147483648, 4294967296,
       68719476736, 9223372036854775807, 18446744073709551615, 0.5, 1e-300, 1e300, true, null, "", [], {}, [0], [[]]])");
-  return dice.pick(values);
+  return choices.pick(values);
 }
 
-template <class P, class Subject>
-Json drawn_file(detail::Dice& dice) {
-  const int world = dice.between(2, 4);
-  const DrawRequest request{world, Device::cuda, dice.pick(P::template operations<Subject>(world)),
-                            P::template declared<Subject>()};
-  return {{"format", 1}, {"suite", P::name}, {"case", P::generate(request)(rc::Random(dice.word())).value()}};
+inline Json drawn_file(Choices& choices) {
+  const detail::Suite suite = choices.pick(suites());
+  const int world = choices.between(2, 4);
+  const std::string operation = choices.pick(suite.turns(world));
+  const auto generate = suite.kinds[suite.kind_of(operation)].source->generator({world, Device::cuda, operation});
+  return {{"format", 1}, {"suite", suite.name}, {"case", generate({choices.word(), 0, 0, 0})->json()}};
 }
 
-/// Now and then a drawn case, which has keys that no stored one has.
-inline std::string with_one_value_changed(std::string_view text, detail::Dice& dice) {
+/// Now and then it starts from a drawn case, which has keys that no stored one has.
+inline std::string with_one_value_changed(std::string_view text, Choices& choices) {
   using namespace stridecheck::detail;
-  using namespace stridecheck::libtorch;
-  constexpr std::array draws{drawn_file<Collectives, subjects::Safe>,
-                             drawn_file<Suite<ShardingPart>, Subject<FlatSharder>>,
-                             drawn_file<Suite<OffloadPart>, Subject<HostOffloader>>,
-                             drawn_file<Suite<ScalerPart>, Subject<AmpScaler>>,
-                             drawn_file<Suite<EmbeddingPart>, Subject<ParallelEmbedding>>,
-                             drawn_file<Suite<CheckpointPart>, Subject<ShardCheckpointer>>};
   Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (json.is_discarded() || dice.percent(10)) json = dice.pick(draws)(dice);
+  if (json.is_discarded() || choices.percent(10)) json = drawn_file(choices);
   std::vector<Json*> values;
   collect_values(json.contains("case") ? json["case"] : json, values);
-  Json& chosen = *dice.pick(values);
-  if (chosen.is_structured() && !chosen.empty() && dice.percent(70)) {
-    const auto item = std::next(chosen.begin(), dice.between<std::ptrdiff_t>(0, std::ssize(chosen) - 1));
-    chosen.is_array() && dice.percent(50) ? chosen.push_back(Json(*item)) : static_cast<void>(chosen.erase(item));
+  Json& chosen = *choices.pick(values);
+  if (chosen.is_structured() && !chosen.empty() && choices.percent(70)) {
+    const auto item = std::next(chosen.begin(), choices.between<std::ptrdiff_t>(0, std::ssize(chosen) - 1));
+    chosen.is_array() && choices.percent(50) ? chosen.push_back(Json(*item)) : static_cast<void>(chosen.erase(item));
   } else {
-    chosen = dice.percent(70) ? awkward_value(dice) : Json(*dice.pick(values));
+    chosen = choices.percent(70) ? awkward_value(choices) : Json(*choices.pick(values));
   }
   return compact_text(json);
 }

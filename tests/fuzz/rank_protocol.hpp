@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdlib>
+#include <stridecheck/judge/observation_bytes.hpp>
 #include <stridecheck/ranks/channel.hpp>
 #include <stridecheck/run/blame.hpp>
-#include <stridecheck/tensor/observation.hpp>
 #include <string>
 #include <string_view>
 
@@ -29,7 +29,7 @@ inline void receive_from_rank(std::string_view bytes) {
     for (const RankReport& report : reports) {
       if (report.state != RankReport::State::returned) continue;
       for (const auto& [name, tensor] : decode_observation(report.payload).tensors) {
-        if (tensor.nbytes() > bytes.size()) std::abort();
+        if (tensor.bytes().size() > bytes.size()) std::abort();
       }
     }
   } catch (const std::exception& error) {
@@ -37,19 +37,20 @@ inline void receive_from_rank(std::string_view bytes) {
   }
 }
 
-inline std::string draw_frames(detail::Dice& dice) {
+inline std::string draw_frames(Choices& choices) {
   using namespace stridecheck::detail;
   std::string bytes;
-  for (int frames = dice.between(1, 3); frames > 0; --frames) {
-    const Json shape{dice.between(0, 3), dice.percent(50) ? Json(2) : awkward_value(dice)};
+  for (int frames = choices.between(1, 3); frames > 0; --frames) {
+    const Json shape{choices.between(0, 3), choices.percent(50) ? Json(2) : awkward_value(choices)};
     std::string header;
-    Json::to_cbor(Json::array({Json::array({Json{"name", dice.between(0, 15), shape}}), awkward_value(dice)}), header);
+    Json::to_cbor(Json::array({Json::array({Json{"name", choices.between(0, 15), shape}}), awkward_value(choices)}),
+                  header);
     const auto header_size = static_cast<std::uint32_t>(header.size());
     std::string payload(reinterpret_cast<const char*>(&header_size), sizeof header_size);
-    payload += header + std::string(dice.between<std::size_t>(0, 100), '7');
-    const Message kind = dice.percent(50) ? Message::result : static_cast<Message>(dice.between(0, 12));
-    if (kind != Message::result) payload = compact_text(awkward_value(dice));
-    const FrameHeader frame{kind, 0, dice.word(), static_cast<std::uint32_t>(payload.size())};
+    payload += header + std::string(choices.between<std::size_t>(0, 100), '7');
+    const Message kind = choices.percent(50) ? Message::result : static_cast<Message>(choices.between(0, 12));
+    if (kind != Message::result) payload = compact_text(awkward_value(choices));
+    const FrameHeader frame{kind, 0, choices.word(), static_cast<std::uint32_t>(payload.size())};
     bytes.append(reinterpret_cast<const char*>(&frame), sizeof frame).append(payload);
   }
   return bytes;

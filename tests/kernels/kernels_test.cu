@@ -21,23 +21,23 @@ struct Sample {
   ValueKey key;
 };
 
-/// Calls `check(sample, dice)` on seeded draws.
+/// Calls `check(sample, choices)` on seeded draws.
 template <class Check>
 void for_samples(int count, Access access, Check check) {
-  Dice dice(rc::Random({1, 2, 3, 4}));
+  Choices choices(1);
   for (int i = 0; i < count; ++i) {
-    const Dtype dtype = dice.pick(all_dtypes);
-    const Shape shape = i % 100 == 0       ? Shape{dice.between(33, 70), 9001, dice.between(2, 3)}
-                        : dice.percent(30) ? draw_large_shape(dice, 4096)
-                                           : draw_small_shape(dice);
-    Values values{static_cast<Pattern>(dice.between(0, 5)), dice.between(1, 3),
-                  is_floating(dtype) ? dice.between(-8, 2) : 0};
+    const Dtype dtype = choices.pick(all_dtypes);
+    const Shape shape = i % 100 == 0          ? Shape{choices.between(33, 70), 9001, choices.between(2, 3)}
+                        : choices.percent(30) ? draw_large_shape(choices, 4096)
+                                              : draw_small_shape(choices);
+    Values values{static_cast<Pattern>(choices.between(0, 5)), choices.between(1, 3),
+                  is_floating(dtype) ? choices.between(-8, 2) : 0};
     if (values.pattern <= Pattern::nonzero)
-      values.limit = dice.between(1, (1 << std::min(facts(dtype).digits, 13)) - 1);
+      values.limit = choices.between(1, (1 << std::min(facts(dtype).digits, 13)) - 1);
     const Layout layout =
-        dice.percent(85) ? draw_awkward_layout(dice, shape, dtype, access) : Layout::contiguous(shape);
+        choices.percent(85) ? draw_awkward_layout(choices, shape, dtype, access) : Layout::contiguous(shape);
     CAPTURE(layout, name(dtype), values.pattern, values.limit, values.exponent);
-    check(Sample{layout, dtype, values, {dice.word(), 1, 2}}, dice);
+    check(Sample{layout, dtype, values, {choices.word(), 1, 2}}, choices);
   }
 }
 
@@ -63,7 +63,7 @@ Machine machine_or_skip() {
 
 TEMPLATE_TEST_CASE("a fill equals the CPU's, bit for bit, in every layout and dtype", "", Emulator, Gpu) {
   auto machine = machine_or_skip<TestType>();
-  for_samples(1500, Access::read, [&](const Sample& sample, Dice& /*dice*/) {
+  for_samples(1500, Access::read, [&](const Sample& sample, Choices& /*choices*/) {
     const Guarded<TestType> tensor(sample.layout, sample.dtype, sample.key);
     machine.fill_guards(tensor.guards, sample.dtype);
     machine.fill(tensor.view, sample.values, sample.key);
@@ -73,18 +73,19 @@ TEMPLATE_TEST_CASE("a fill equals the CPU's, bit for bit, in every layout and dt
 
 TEMPLATE_TEST_CASE("verify counts the wrong elements and names the first", "", Emulator, Gpu) {
   auto machine = machine_or_skip<TestType>();
-  for_samples(800, Access::write, [&](Sample sample, Dice& dice) {
+  for_samples(800, Access::write, [&](Sample sample, Choices& choices) {
     if (sample.dtype == Dtype::boolean) sample.values = {};  // Any guard is true, whatever its lowest bit.
     Sample twin = sample;
-    if (dice.percent(50)) twin.layout = draw_awkward_layout(dice, sample.layout.shape, sample.dtype, Access::write);
+    if (choices.percent(50))
+      twin.layout = draw_awkward_layout(choices, sample.layout.shape, sample.dtype, Access::write);
     const Guarded<TestType> tensor(sample.layout, sample.dtype, sample.key);
     const Guarded<TestType> other(twin.layout, sample.dtype, sample.key);
     tensor.write(image_of(sample).bytes());
     other.write(image_of(twin).bytes());
     const Indices positions = positions_of(sample.layout);
     std::set<std::int64_t> wrong;
-    for (int count = positions.empty() ? 0 : dice.between(0, 6); count > 0; --count)
-      wrong.insert(dice.between<std::int64_t>(0, sample.layout.size() - 1));
+    for (int count = positions.empty() ? 0 : choices.between(0, 6); count > 0; --count)
+      wrong.insert(choices.between<std::int64_t>(0, sample.layout.size() - 1));
     for (const std::int64_t index : wrong) tensor.disturb(positions[static_cast<std::size_t>(index)]);
     Indices first(wrong.begin(), wrong.end());
     first.resize(std::min<std::size_t>(first.size(), 4));
@@ -99,11 +100,11 @@ TEMPLATE_TEST_CASE("verify counts the wrong elements and names the first", "", E
 
 TEMPLATE_TEST_CASE("a write is found in any guard, and in no element", "", Emulator, Gpu) {
   auto machine = machine_or_skip<TestType>();
-  for_samples(800, Access::read, [&](const Sample& sample, Dice& dice) {
+  for_samples(800, Access::read, [&](const Sample& sample, Choices& choices) {
     const Guarded<TestType> tensor(sample.layout, sample.dtype, sample.key);
     const StorageImage image = image_of(sample);
     tensor.write(image.bytes());
-    const std::int64_t position = dice.between<std::int64_t>(-2, image.end_position() - 1);
+    const std::int64_t position = choices.between<std::int64_t>(-2, image.end_position() - 1);
     tensor.disturb(position);
     const bool is_element = contains(positions_of(sample.layout), position);
     REQUIRE(machine.scan_guards(tensor.view, tensor.guards).first_wrong ==

@@ -1,16 +1,17 @@
 #pragma once
 
 #include <stridecheck/catch2.hpp>
-#include <stridecheck/run/options.hpp>
+#include <stridecheck/check.hpp>
+#include <stridecheck/support/files.hpp>
 
 #include "../core/scratch_folder.hpp"
 
 namespace stridecheck::testing {
 
-using Check = Result (*)(const Options&);
+using Checker = Result (*)(const Options&);
 
 /// Runs the ordinary generators, and demands that every finding has the verdict and that the first replays.
-inline Finding catch_fault(Check check, Verdict verdict, Options options = {}) {
+inline Finding catch_fault(Checker check, Verdict verdict, Options options = {}) {
   const ScratchFolder folder;
   options.device = options.device.value_or(Device::cpu);
   options.cases = options.cases.value_or(150);

@@ -2,11 +2,14 @@
 #include <set>
 #include <stridecheck/catch2.hpp>
 #include <stridecheck/collectives.hpp>
+#include <stridecheck/suites/collectives/property.hpp>
+#include <stridecheck/suites/collectives/source.hpp>
 
-#include "../core/for_all.hpp"
+#include "drawn_cases.hpp"
 
 using namespace stridecheck;
 using namespace stridecheck::detail;
+using namespace stridecheck::testing;
 using Catch::Matchers::ContainsSubstring;
 
 namespace {
@@ -22,19 +25,32 @@ struct TakesPointers {
   }
 };
 
+template <class Subject>
+std::shared_ptr<const CaseSource> source_for() {
+  return collectives_source(Collectives::declared<Subject>(), {});
+}
+
 template <class Test>
 void for_all_cases(std::uint64_t count, std::initializer_list<int> worlds, Test test) {
   for (const int world : worlds) {
     for (const std::string_view operation : operation_names) {
       if (world == 1 && operation == "send") continue;
-      for_all(
-          Collectives::generate({world, Device::cuda, std::string(operation), Collectives::declared<HasSettings>()}),
-          count, [&](const CollectiveCase& call) {
-            CAPTURE(compact_text(call));
-            test(call);
-          });
+      for_all_draws(*source_for<HasSettings>(), {world, Device::cuda, std::string(operation)}, count, test);
     }
   }
+}
+
+/// What the reference makes of one piece from each rank.
+RightValues reduce_on_one_device(const std::vector<at::Tensor>& pieces, ReduceOp op, bool exact) {
+  const HostTensor terms = host_view(at::stack(pieces));
+  const HostTensor bound = reduction_bound(terms, op, exact);
+  RightValues right = libtorch_reducer(at::kCPU)(terms, op, /*rounds=*/!bound.defined());
+  right.bound = bound;
+  return right;
+}
+
+Comparison compare_elements(const at::Tensor& got, const RightValues& right) {
+  return stridecheck::detail::compare_elements(host_view(got), right);
 }
 
 /// Reduces as a backend would: in the given order, rounding to the dtype at every step.
@@ -63,30 +79,23 @@ std::vector<at::Tensor> pieces_of(const CollectiveCase& call) {
 }  // namespace
 
 TEST_CASE("drawn cases, their shrinks and their repairs all survive JSON") {
-  for_all_cases(25, {1, 2, 3}, [](const CollectiveCase& call) {
-    std::vector<CollectiveCase> family = Collectives::shrink(call);
-    family.push_back(call);
-    for (const auto& feature : Collectives::features(call))
-      family.push_back(Space<Collectives>::repaired(call, feature));
-    CHECK(std::ranges::all_of(
-        family, [](const CollectiveCase& member) { return Json(member).get<CollectiveCase>() == member; }));
+  for_all_cases(25, {1, 2, 3}, [](const AnyCase& drawn) {
+    CHECK(std::ranges::all_of(family_of(drawn), [](const CasePtr& member) {
+      return member->json().get<CollectiveCase>() == member->as<CollectiveCase>();
+    }));
   });
 }
 
 TEST_CASE("repairing a feature of a collective removes it") {
-  for_all_cases(100, {2, 3, 8}, [](const CollectiveCase& call) {
-    for (const auto& feature : Collectives::features(call)) {
-      CAPTURE(feature.name);
-      CHECK_FALSE(
-          contains(Space<Collectives>::feature_names(Space<Collectives>::repaired(call, feature)), feature.name));
-    }
-  });
+  const auto source = source_for<HasSettings>();
+  for_all_cases(60, {2, 3, max_world}, [&](const AnyCase& drawn) { check_features(*source, drawn); });
 }
 
 TEST_CASE("layouts are drawn apart for each rank and argument, and sometimes alike") {
   int apart = 0;
   int alike = 0;
-  for_all(Collectives::generate({2, Device::cpu, "all_gather"}), 300, [&](const CollectiveCase& call) {
+  for_all_draws(*source_for<subjects::Safe>(), {2, Device::cpu, "all_gather"}, 300, [&](const AnyCase& drawn) {
+    const auto& call = drawn.as<CollectiveCase>();
     const auto buffers = all_buffers(call);
     std::set<std::string> layouts;
     for (const Buffer& buffer : buffers) layouts.insert(cat(buffer.layout));
@@ -102,8 +111,8 @@ TEST_CASE("what a subject lacks is neither drawn nor taken from a file, and timi
   std::map<Device, int> timed;
   int with_offsets = 0;
   for (const Device device : {Device::cpu, Device::cuda}) {
-    for_all(Collectives::generate({3, device, "all_gather", declared}), 200, [&](const CollectiveCase& call) {
-      CAPTURE(compact_text(call));
+    for_all_draws(*source_for<TakesPointers>(), {3, device, "all_gather"}, 200, [&](const AnyCase& drawn) {
+      const auto& call = drawn.as<CollectiveCase>();
       CHECK_NOTHROW(Collectives::bind(call, declared));
       for (const auto& [slot, layout] : call.layouts) {
         CHECK(layout.is_contiguous());
@@ -120,8 +129,16 @@ TEST_CASE("what a subject lacks is neither drawn nor taken from a file, and timi
                     ContainsSubstring("mean \"graph\""));
 }
 
+TEST_CASE("a typo in what a subject lacks is an error") {
+  struct Typo {
+    static CollectiveSpec spec() { return {.lacks = {"compelx"}}; }
+  };
+  CHECK_THROWS_WITH(source_for<Typo>()->generator({2, Device::cpu, "all_gather"}),
+                    ContainsSubstring("mean \"complex\""));
+}
+
 TEST_CASE("every order of reduction meets the oracle, which is exact where it says so and checks most elements") {
-  Dice dice{rc::Random(1)};
+  Choices choices(1);
   for (const Dtype dtype :
        {Dtype::float8_e4m3fn, Dtype::float8_e5m2, Dtype::float16, Dtype::bfloat16, Dtype::float32, Dtype::float64}) {
     for (const ReduceOp op : {ReduceOp(ReduceOp::sum),
@@ -136,13 +153,13 @@ TEST_CASE("every order of reduction meets the oracle, which is exact where it sa
                             .reduce_op = op,
                             .full_range = variant % 3 == 0,
                             .exponent = variant % 3 == 1 ? lowest_exponent : highest_exponent};
-        conform(call);
+        normalise_call(call);
         CAPTURE(compact_text(call));
         std::vector<at::Tensor> pieces = pieces_of(call);
-        const Expected expected = reduce_on_one_device(pieces, op, reduces_exactly(call));
+        const RightValues expected = reduce_on_one_device(pieces, op, reduces_exactly(call));
         if (reduces_exactly(call)) CHECK_FALSE(expected.bound.defined());
         for (const bool scale_first : {false, true}) {
-          dice.shuffle(pieces);
+          choices.shuffle(pieces);
           const Comparison comparison = compare_elements(reduce_stepwise(pieces, op, scale_first), expected);
           CAPTURE(comparison.lines);
           CHECK(comparison.wrong.empty());
@@ -157,7 +174,8 @@ TEST_CASE("products and logical reductions do not saturate") {
   for (const ReduceOp op : {ReduceOp::sum, ReduceOp::product, ReduceOp::band, ReduceOp::bor}) {
     for (const Dtype dtype : {Dtype::boolean, Dtype::int8}) {
       const CollectiveCase call{.world = max_world, .dtype = dtype, .shape = {1000}, .reduce_op = op};
-      const at::Tensor result = reduce_on_one_device(pieces_of(call), op, /*exact=*/true).value.to(at::kLong);
+      const at::Tensor result =
+          torch_tensor(reduce_on_one_device(pieces_of(call), op, /*exact=*/true).value).to(at::kLong);
       CAPTURE(compact_text(call));
       CHECK((result == std::get<0>(result.mode())).sum().item<int>() < 800);
     }
@@ -174,7 +192,7 @@ TEST_CASE("a complex average may spread an infinity to the other part, as it doe
 
 TEST_CASE("a minimum may keep or skip a NaN, and nothing else") {
   const auto one = [](double value) { return at::full({1}, value, at::kFloat); };
-  const Expected expected = reduce_on_one_device({one(1), one(std::nan("")), one(5)}, ReduceOp::min, false);
+  const RightValues expected = reduce_on_one_device({one(1), one(std::nan("")), one(5)}, ReduceOp::min, false);
   CHECK(compare_elements(one(1), expected).wrong.empty());
   CHECK(compare_elements(one(std::nan("")), expected).wrong.empty());
   CHECK_FALSE(compare_elements(one(5), expected).wrong.empty());
@@ -203,7 +221,7 @@ TEST_CASE("a case that cannot be run is refused with the place and the cause") {
                     ContainsSubstring("coalesced calls are all"));
   CHECK_THROWS_WITH(Collectives::bind(read(call + R"("sequence": {"mode": "Asynchronous"})"), {}),
                     ContainsSubstring("has asynchronous all_reduce"));
-  CHECK_THROWS_WITH(read(call + R"("world": 9)"), ContainsSubstring("from 1 to 8"));
+  CHECK_THROWS_WITH(read(call + R"("world": 17)"), ContainsSubstring("from 1 to 16"));
   CHECK_THROWS_WITH(read(call + R"("dtype": "complex64", "reduce_op": "max")"),
                     ContainsSubstring("no max of complex64"));
   CHECK_THROWS_WITH(read(call + R"("layouts": [{"rank": 0, "strides": [1]}])"),

@@ -1,5 +1,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <stridecheck/catch2.hpp>
+#include <stridecheck/layout/device_checks.hpp>
+#include <stridecheck/ranks/worker.hpp>
 
 #include "catch_fault.hpp"
 #include "planted_collectives.hpp"
@@ -129,8 +131,7 @@ TEST_CASE("planted stalls are hangs of the rank that stalled", "[planted]") {
 TEST_CASE("a second fault in an operation that has a known one still fails the run", "[planted]") {
   const ScratchFolder folder;
   Options options{.device = Device::cpu, .seed = 1, .cases = 200, .out = folder.path(), .quiet = true};
-  stridecheck::detail::accept_findings(folder.path() / "known.json",
-                                       {check_collectives<OneProduct<spoil_if_gaps>>(options)});
+  stridecheck::accept_findings(folder.path() / "known.json", {check_collectives<OneProduct<spoil_if_gaps>>(options)});
   options.known = {folder.path() / "known.json"};
   options.seed = 2;
   CHECK_THAT(check_collectives<OneProduct<spoil_if_gaps>>(options), Passes());
@@ -179,7 +180,8 @@ TEST_CASE("the kernels give planted faults in large cases their verdicts", "[pla
   CHECK(replay(check_collectives<ClobbersInput>, R"("operation": "reduce_scatter")").count(Verdict::corruption) == 1);
   CHECK_THAT(stridecheck::detail::cat(replay(check_collectives<AfterAllReduce<spoil_on_last_rank>>, all_reduce)),
              ContainsSubstring("1 number wrong") && ContainsSubstring("first at [0, 0]"));
-  if (stridecheck::detail::gpu_gibibytes() < 64) SKIP("the 32-bit fault needs a GPU of 64 GiB");
+  if (stridecheck::detail::Registry::instance().find_gpus().at(0).gibibytes < 64)
+    SKIP("the 32-bit fault needs a GPU of 64 GiB");
   const Result result = check_collectives<CountsIn32Bits>(
       {.world = 1, .device = Device::cuda, .seed = 1, .cases = 150, .out = folder.path(), .quiet = true, .large = 8});
   CAPTURE(result);

@@ -2,6 +2,8 @@
 #include <stridecheck/catch2.hpp>
 #include <stridecheck/collectives.hpp>
 #include <stridecheck/generators.hpp>
+#include <stridecheck/layout/memory_format.hpp>
+#include <stridecheck/property.hpp>
 
 #include "../core/for_all.hpp"
 #include "../core/scratch_folder.hpp"
@@ -37,6 +39,27 @@ struct HeadCount {
     if (flaw == Flaw::reference) throw std::logic_error("our own bug");
     if (flaw == Flaw::expects_nothing) return {};
     return {{"count", {at::full({size}, setup.world, at::kFloat)}}};
+  }
+};
+
+/// The ranks of a 2 by 2 mesh each hold rows of a term of a sum. It draws from `Choices`, and has no `shrink`.
+template <bool reverses_long_shards>
+struct PlacedSum {
+  using Case = std::int64_t;
+  static constexpr std::string_view name = "placed sum";
+
+  static Case draw(Choices& choices, const DrawRequest& /*request*/) { return choices.between(2, 40); }
+  static Mesh mesh(const Case& /*rows*/) { return {.dp = 2, .tp = 2}; }
+
+  static Observation run(Rank& rank, const Case& rows) {
+    const at::Tensor term = at::arange(rows, at::kFloat) * (1 + mesh(rows).data_index(rank.index()));
+    const at::Tensor shard = term.chunk(2).at(static_cast<std::size_t>(mesh(rows).coordinate(rank.index(), Axis::tp)));
+    return {{{"sum", reverses_long_shards && shard.numel() > 5 ? shard.flip(0) : shard}}};
+  }
+
+  static Expectation reference(const Case& rows, const ReferenceSetup& /*setup*/) {
+    const Placements placements{{Axis::dp, {Placement::pending_sum}}, {Axis::tp, {Placement::sharded}}};
+    return {{"sum", {.value = at::arange(rows, at::kFloat) * 3, .placements = placements}}};
   }
 };
 
@@ -84,6 +107,13 @@ TEST_CASE_METHOD(InScratch, "a property needs only a case, a generator, a run an
   CHECK_THAT(check<HeadCount<Flaw::shape>>(options).findings.at(0).outcome.summary, ContainsSubstring("shape"));
   CHECK_THAT(check<HeadCount<Flaw::dtype>>(options).findings.at(0).outcome.summary, ContainsSubstring("dtype float64"));
   CHECK_FALSE(check<HeadCount<Flaw::expects_nothing>>(options).passed());
+}
+
+TEST_CASE_METHOD(InScratch, "a property's tensors may be placed on a mesh, and its case shrinks by default") {
+  options.world = 4;
+  options.cases = 20;
+  CHECK_THAT(check<PlacedSum<false>>(options), Passes());
+  CHECK(check<PlacedSum<true>>(options).findings.at(0).witness == 11);
 }
 
 TEST_CASE_METHOD(InScratch, "a failing reference stops the run and is never a finding") {
@@ -146,10 +176,27 @@ TEST_CASE("LibTorch sees a guarded tensor as its layout and values say") {
       CHECK(Layout{tensor.sizes().vec(), tensor.strides().vec(), tensor.storage_offset(), tensor.is_conj(),
                    tensor.is_neg()} == layout);
       CHECK(tensor.is_contiguous() == layout.is_contiguous());
-      CHECK(stridecheck::detail::compare_elements(tensor, {guarded.initial_values()}).wrong.empty());
+      const Observations seen{Observation{{{"values", tensor}}}};
+      CHECK(compare_observations(Expectation{{"values", {guarded.initial_values()}}}, seen).verdict == Verdict::match);
       CHECK(guarded.damage(Access::read).empty());
     });
   }
+}
+
+TEST_CASE("the contracts' rule for memory formats is LibTorch's") {
+  int channels_last = 0;
+  for (std::uint64_t seed = 0; seed < 20'000; ++seed) {
+    Choices choices(seed);
+    Shape shape(choices.between<std::size_t>(3, 5));
+    for (std::int64_t& size : shape) size = choices.pick({0, 1, 1, 1, 2, 2, 2, 3, 3});
+    const Layout layout = stridecheck::detail::draw_awkward_layout(choices, shape, Dtype::float32, Access::read);
+    const at::Tensor tensor = at::empty_strided(layout.shape, layout.strides, at::kMeta);
+    CAPTURE(layout);
+    REQUIRE(stridecheck::detail::is_contiguous_in_suggested_format(layout) ==
+            tensor.is_contiguous(tensor.suggest_memory_format()));
+    channels_last += tensor.suggest_memory_format() != at::MemoryFormat::Contiguous ? 1 : 0;
+  }
+  CHECK(channels_last > 100);
 }
 
 TEST_CASE("a guarded tensor reports a write to a gap, and one to an element if it is read-only") {

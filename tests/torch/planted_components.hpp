@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <libtorch/subject.hpp>
 #include <map>
 #include <string>
+#include <subjects/libtorch/subject.hpp>
 #include <vector>
 
 // The libtorch subject's components, with one fault each. A report that a fault is modelled on is named beside it.

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <libtorch/trainer.hpp>
 #include <optional>
 #include <span>
+#include <stridecheck/suites/training/calls.hpp>
 #include <string>
+#include <subjects/libtorch/trainer.hpp>
 #include <vector>
 
 // The libtorch trainer, with one fault each. A report that a fault is modelled on is named beside it.

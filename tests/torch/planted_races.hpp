@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <stridecheck/collectives.hpp>
-#include <stridecheck/offload/case.hpp>
+#include <stridecheck/suites/components/offload_case.hpp>
 
 // Subjects that use a second stream, each right but for one line.
 namespace planted {

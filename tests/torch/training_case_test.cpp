@@ -1,123 +1,80 @@
-#include <catch2/catch_template_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
-#include <libtorch/subject.hpp>
 #include <set>
 #include <stridecheck/catch2.hpp>
+#include <stridecheck/judge/pattern.hpp>
+#include <stridecheck/suites/training/one_device.hpp>
 #include <stridecheck/training.hpp>
+#include <subjects/libtorch/subject.hpp>
 
-#include "../core/for_all.hpp"
+#include "drawn_cases.hpp"
 
 using namespace stridecheck;
 using namespace stridecheck::detail;
+using namespace stridecheck::libtorch;
+using namespace stridecheck::testing;
 using Catch::Matchers::ContainsSubstring;
 
 namespace {
 
-using Offload = Suite<OffloadPart>;
-
-template <class P>
-rc::Gen<typename P::Case> cases_of(std::string_view operation, int world) {
-  const Json declared{
-      {"engine", write_value(libtorch::Trainer::spec())}, {"resumes", true}, {"component", {{"resizes", true}}}};
-  return P::generate({world, Device::cpu, std::string(operation), declared});
+std::shared_ptr<const CaseSource> source_for(const EngineSpec& spec, bool resumes = true) {
+  return source_of<TrainingCases>({{"engine", write_value(spec)}, {"resumes", resumes}, {"leanings", {"offload"}}}, {});
 }
 
-TrainingCase read_training(const std::string& members) {
-  return std::get<TrainingCase>(Json::parse(R"({"operation": "train", )" + members + "}").get<Offload::Case>().held);
-}
+Json training_json(const std::string& members) { return Json::parse(R"({"operation": "train", )" + members + "}"); }
+
+TrainingCase read_training(const std::string& members) { return TrainingCases::read_case(training_json(members)); }
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("a suite's draws, shrinks and repairs survive JSON, and a repair removes its feature", "",
-                   ShardingPart, OffloadPart, ScalerPart, EmbeddingPart, CheckpointPart) {
-  using P = Suite<TestType>;
-  std::vector<std::string_view> operations{"train"};
-  operations.insert(operations.end(), TestType::operation_names.begin(), TestType::operation_names.end());
-  for (const std::string_view operation : operations) {
-    for_all(cases_of<P>(operation, 3), 40, [](const typename P::Case& drawn) {
-      CAPTURE(compact_text(drawn));
-      std::vector<typename P::Case> family = P::shrink(drawn);
-      family.push_back(drawn);
-      for (const auto& feature : P::features(drawn)) {
-        CAPTURE(feature.name);
-        family.push_back(Space<P>::repaired(drawn, feature));
-        CHECK_FALSE(contains(Space<P>::feature_names(family.back()), feature.name));
-      }
-      for (const auto& member : family) {
-        CAPTURE(compact_text(member));
-        REQUIRE((Json(member).template get<typename P::Case>().held == member.held));
-      }
-    });
+TEST_CASE("a suite's draws, shrinks and repairs survive JSON, and a repair removes its feature") {
+  const auto make = GENERATE(&sharding_check<Subject<FlatSharder>>, &offload_check<Subject<HostOffloader>>,
+                             &loss_scaling_check<Subject<AmpScaler>>, &embedding_check<Subject<ParallelEmbedding>>,
+                             &checkpoint_check<Subject<ShardCheckpointer>>);
+  for (const AnyProperty& property : make().parts.properties(Device::cpu)) {
+    const CaseSource& source = *property.cases.source;
+    for (const std::string& operation : property.cases.offered(3)) {
+      for_all_draws(source, {3, Device::cpu, operation}, 40, [&](const AnyCase& drawn) {
+        check_features(source, drawn);
+        for (const CasePtr& member : family_of(drawn)) {
+          const CasePtr again = source.read(member->json());
+          REQUIRE(again->json() == member->json());
+          if (operation == "train") REQUIRE((again->as<TrainingCase>() == member->as<TrainingCase>()));
+        }
+      });
+    }
   }
 }
 
-TEST_CASE("training draws reach every dimension") {
+TEST_CASE("training draws reach every registered feature") {
+  EngineSpec spec = Trainer::spec();
+  spec.axes = {all_axes.begin(), all_axes.end()};
+  spec.sparse_gradients = true;
+  const auto source = source_for(spec);
   std::set<std::string> seen;
-  for_all(cases_of<Offload>("train", 2), 1500, [&](const Offload::Case& drawn) {
-    for (const std::string& feature : Space<Offload>::feature_names(drawn)) seen.insert(feature);
-    seen.insert(cat("stage=", std::get<TrainingCase>(drawn.held).option("stage", 0)));
-  });
-  for (const char* feature : {"linear",
-                              "convolution",
-                              "norm",
-                              "token_embedding",
-                              "position_embedding",
-                              "attention",
-                              "encoder",
-                              "head",
-                              "complex_view",
-                              "buffered_probe",
-                              "gaps",
-                              "permuted",
-                              "misaligned",
-                              "scalar",
-                              "empty",
-                              "frozen",
-                              "tied",
-                              "used_twice",
-                              "complex",
-                              "mixed_dtypes",
-                              "groups",
-                              "ranks_start_apart",
-                              "stage=3",
-                              "bucket_size",
-                              "offload=file",
-                              "overlap",
-                              "float16",
-                              "bfloat16",
-                              "accumulation_dtype",
-                              "communication_dtype",
-                              "clipping",
-                              "momentum",
-                              "adam",
-                              "adamw",
-                              "short_window",
-                              "long_window",
-                              "unused_by_rank",
-                              "unused_by_micro_batch",
-                              "overflow",
-                              "huge_gradient",
-                              "wrong_input_dtype",
-                              "another_world",
-                              "stray_id",
-                              "long_sequence"}) {
-    CAPTURE(feature);
-    CHECK(seen.contains(feature));
-  }
+  for_all_draws(*source, {4}, 3000,
+                [&](const AnyCase& drawn) { seen.insert(drawn.feature_names().begin(), drawn.feature_names().end()); });
+  const std::vector<std::string> registered = source->every_feature();
+  CHECK(registered.size() > 60);
+  std::vector<std::string> missed;
+  std::ranges::copy_if(registered, std::back_inserter(missed),
+                       [&](const std::string& name) { return !seen.contains(name); });
+  CHECK(missed == std::vector<std::string>{});
 }
 
 TEST_CASE(
     "where a case is called exact, float64 gives the same gradients, and the same weights but for their rounding") {
   int exact = 0;
-  for_all(cases_of<Offload>("train", 2), 200, [&](const Offload::Case& drawn) {
-    const auto& plan = std::get<TrainingCase>(drawn.held);
+  for_all_draws(*source_for(Trainer::spec()), {2}, 200, [&](const AnyCase& drawn) {
+    const auto& plan = drawn.as<TrainingCase>();
     if (!has_exact_weights(plan) || !plan.master_weights || plan.wrong_input_dtype || plan.stray_id ||
         plan.tokens > plan.positions)
       return;
-    CAPTURE(compact_text(drawn));
     ++exact;
     const Trace narrow = OneDeviceRun(plan, at::kCPU).run();
-    const Trace wide = OneDeviceRun(plan, at::kCPU, OneDeviceRun::Shadow{&narrow, 0}).run();
+    OneDeviceRun::Perturbation unnudged{.skips = {}, .number = 0};
+    for (const Snapshot& snapshot : std::span(narrow).subspan(1)) unnudged.skips.push_back(snapshot.skipped);
+    const Trace wide = OneDeviceRun(plan, at::kCPU, unnudged).run();
     for (std::size_t step = 1; step < narrow.size(); ++step) {
       CHECK(std::ranges::equal(narrow[step].gradients, wide[step].gradients,
                                [](const auto& a, const auto& b) { return !a.defined() || a.equal(b); }));
@@ -163,12 +120,12 @@ TEST_CASE("an overflow that depends on the order of a sum ends the comparison") 
 }
 
 TEST_CASE("a plain pattern is named") {
-  const at::Tensor right = at::tensor({2.0, -4.0});
-  const std::vector local{at::tensor({1.0, 1.0}), at::tensor({3.0, -9.0})};
-  CHECK_THAT(pattern_of("update", right * 0.5, right, local), ContainsSubstring("times 0.5"));
-  CHECK_THAT(pattern_of("update", right * 0, right, local), ContainsSubstring("no update"));
+  const Numbers right{2, -4};
+  const std::vector<Numbers> local{{1, 1}, {3, -9}};
+  CHECK_THAT(pattern_of("update", {1, -2}, right, local), ContainsSubstring("times 0.5"));
+  CHECK_THAT(pattern_of("update", {0, 0}, right, local), ContainsSubstring("no update"));
   CHECK_THAT(pattern_of("gradient", local[1], right, local), ContainsSubstring("rank 1's local gradient"));
-  CHECK(pattern_of("gradient", at::tensor({5.0, 1.0}), right, local).empty());
+  CHECK(pattern_of("gradient", {5, 1}, right, local).empty());
 }
 
 TEST_CASE("a training case that cannot be run as written is refused with the place and the cause") {
@@ -191,25 +148,33 @@ TEST_CASE("draws, repairs and files stay within what the engine declares") {
       .compute_dtypes = {Dtype::float16, Dtype::bfloat16},
       .scales_loss = true,
       .lacks = {{"loss_scaling", "!float16"}}};
-  const Json declared{{"engine", write_value(spec)}, {"resumes", false}};
+  const auto source = source_for(spec, /*resumes=*/false);
   std::set<std::string> seen;
-  for_all(Offload::generate({2, Device::cpu, "train", declared}), 150, [&](const Offload::Case& drawn) {
-    const auto names = Space<Offload>::feature_names(drawn);
+  for_all_draws(*source, {2}, 150, [&](const AnyCase& drawn) {
+    const Trigger& names = drawn.feature_names();
     seen.insert(names.begin(), names.end());
     CHECK_FALSE(holds({"offload", "stage=0"}, names));
-    for (const auto& feature : Offload::features(drawn)) {
-      const auto after = Space<Offload>::feature_names(Space<Offload>::repaired(drawn, feature));
+    for (const auto& feature : drawn.features()) {
+      const Trigger after = feature.repaired()->feature_names();
       CHECK(holds({"!clipping|resume|adaptive"}, after));
       CHECK_FALSE(holds(spec.lacks[0], after));
     }
   });
   CHECK(holds({"stage=0", "stage=1", "stage=2", "offload", "loss_scaling"}, {seen.begin(), seen.end()}));
-  const auto bound = [&](const std::string& members) {
-    return std::get<TrainingCase>(
-        Space<Offload>::bound({read_training(R"("layers": [{}], )" + members)}, declared).held);
+  const auto read_for_engine = [&](const std::string& members) {
+    return source->read(training_json(R"("layers": [{}], )" + members))->as<TrainingCase>();
   };
-  CHECK(bound(R"("engine": {"Stage": 0.0})").engine.empty());
-  CHECK_THROWS_WITH(bound(R"("engine": {"stag": 1})"), ContainsSubstring("mean \"stage\""));
-  CHECK_THROWS_WITH(bound(R"("engine": {"stage": 3})"), ContainsSubstring("one of [0,1,2]"));
-  CHECK_THROWS_WITH(bound(R"("scaling": {"initial": 2})"), ContainsSubstring("cannot run a case with loss_scaling"));
+  CHECK(read_for_engine(R"("engine": {"Stage": 0.0})").engine.empty());
+  CHECK_THROWS_WITH(read_for_engine(R"("engine": {"stag": 1})"), ContainsSubstring("mean \"stage\""));
+  CHECK_THROWS_WITH(read_for_engine(R"("engine": {"stage": 3})"), ContainsSubstring("one of [0,1,2]"));
+  CHECK_THROWS_WITH(read_for_engine(R"("scaling": {"initial": 2})"),
+                    ContainsSubstring("cannot run a case with loss_scaling"));
+}
+
+TEST_CASE("a typo in an engine's spec is an error, and never a condition that silently fails") {
+  const auto drawing = [](const EngineSpec& spec) { source_for(spec)->generator({2}); };
+  CHECK_THROWS_WITH(drawing({.lacks = {{"clipping", "flaot16"}}}), ContainsSubstring("mean \"float16\""));
+  CHECK_THROWS_WITH(drawing({.options = {{"offload", {true}, "", {"!stage=0"}}}}), ContainsSubstring("stage=0"));
+  CHECK_THROWS_WITH(drawing({.options = {{"offload", {true}, "ofload"}}}), ContainsSubstring("mean \"offload\""));
+  CHECK_THROWS_WITH(drawing({.dimensions = {"no such thing"}}), ContainsSubstring("no such thing"));
 }

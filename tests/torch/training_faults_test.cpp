@@ -4,6 +4,7 @@
 #include "catch_fault.hpp"
 #include "planted_components.hpp"
 #include "planted_engines.hpp"
+#include "planted_meshes.hpp"
 #include "planted_races.hpp"
 
 using Catch::Matchers::ContainsSubstring;
@@ -23,7 +24,7 @@ namespace {
 std::size_t length(const Json& json, const char* list) { return json.contains(list) ? json[list].size() : 1; }
 
 /// Caught within 300 cases, with `cause` in its trigger, and shrunk to at most 3 parameters and 3 steps.
-Finding expect(Check check, const std::string& cause, Verdict verdict = Verdict::mismatch, std::int64_t cases = 60) {
+Finding expect(Checker check, const std::string& cause, Verdict verdict = Verdict::mismatch, std::int64_t cases = 60) {
   Finding finding = catch_fault(check, verdict, {.cases = cases});
   CAPTURE(finding.description, finding.trigger, finding.outcome.summary, finding.outcome.details);
   CHECK((cause.empty() || stridecheck::detail::contains(finding.trigger, cause)));
@@ -75,6 +76,20 @@ TEST_CASE("planted gradient faults are caught from the weights alone", "[planted
   CHECK_THAT(summed.outcome.details.back(), ContainsSubstring("pattern") && ContainsSubstring(" 2"));
 }
 
+TEST_CASE("an engine on a mesh reports pieces, and its planted faults are caught", "[planted][training]") {
+  using enum planted::MeshFault;
+  const ScratchFolder folder;
+  const stridecheck::Options options{
+      .world = 4, .device = stridecheck::Device::cpu, .seed = 1, .cases = 30, .out = folder.path(), .quiet = true};
+  CHECK_THAT(check_sharding<planted::MeshEngine<none>>(options), stridecheck::Passes());
+  for (const Checker check :
+       {check_sharding<planted::MeshEngine<divides_by_the_world>>, check_sharding<planted::MeshEngine<swaps_shards>>}) {
+    const Finding finding = catch_fault(check, Verdict::mismatch, {.world = 4, .cases = 10});
+    CHECK(stridecheck::detail::contains(finding.trigger, "tp"));
+    CHECK(finding.world == 2);
+  }
+}
+
 TEST_CASE("planted offload faults are caught", "[planted][training]") {
   using enum planted::OffloadFault;
   expect(check_offload<planted::Offloader<copies_too_late>>, "pinned");
@@ -94,7 +109,7 @@ TEST_CASE("planted stream races are caught by drawn timing, and their twins pass
   const ScratchFolder folder;
   stridecheck::Options options{
       .world = 1, .device = stridecheck::Device::cuda, .seed = 1, .cases = 100, .out = folder.path(), .quiet = true};
-  const auto expect_race = [&](Check racy, Check twin, const std::string& timing) {
+  const auto expect_race = [&](Checker racy, Checker twin, const std::string& timing) {
     const stridecheck::Result result = racy(options);
     CAPTURE(result);
     const auto finding = std::ranges::find_if(

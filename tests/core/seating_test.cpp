@@ -1,7 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <set>
-#include <stridecheck/ranks/placement.hpp>
+#include <stridecheck/ranks/seating.hpp>
 #include <stridecheck/run/options.hpp>
 
 using namespace stridecheck;
@@ -10,37 +10,37 @@ using Catch::Matchers::ContainsSubstring;
 
 TEST_CASE("with enough GPUs each rank has its own, and NCCL's settings are left alone") {
   for (const int gpus : {4, 8}) {
-    const Placement placement = place_ranks(4, Device::cuda, {lone_host(gpus)});
+    const Seating seating = seat_ranks(4, Device::cuda, {lone_host(gpus)});
     int rank = 0;
-    for (const Seat& seat : placement.seats) {
+    for (const Seat& seat : seating.seats) {
       CHECK(seat.gpu == rank++);
       CHECK(seat.environment.empty());
     }
-    CHECK(placement.description == "4 ranks, one GPU each");
+    CHECK(seating.description == "4 ranks, one GPU each");
   }
 }
 
 TEST_CASE("with too few GPUs ranks share them evenly, as different hosts on loopback, and the report says so") {
-  const Placement placement = place_ranks(5, Device::cuda, {lone_host(2)});
+  const Seating seating = seat_ranks(5, Device::cuda, {lone_host(2)});
   std::vector<int> gpus;
   std::set<std::string> hosts;
-  for (const Seat& seat : placement.seats) {
+  for (const Seat& seat : seating.seats) {
     gpus.push_back(seat.gpu);
     hosts.insert(seat.environment.at("NCCL_HOSTID"));
     CHECK(seat.environment.at("NCCL_SOCKET_IFNAME") == "lo");
   }
   CHECK(gpus == std::vector{0, 1, 0, 1, 0});
   CHECK(hosts.size() == 5);
-  CHECK_THAT(placement.description, ContainsSubstring("5 ranks share 2 GPUs"));
+  CHECK_THAT(seating.description, ContainsSubstring("5 ranks share 2 GPUs"));
 }
 
 TEST_CASE("a missing GPU is an error, never a run on the CPU") {
-  CHECK_THROWS_AS(place_ranks(2, Device::cuda, {lone_host(0)}), Error);
+  CHECK_THROWS_AS(seat_ranks(2, Device::cuda, {lone_host(0)}), Error);
   CHECK_THROWS_WITH(require_gpus(1, 2), ContainsSubstring("needs 2 GPUs and 1"));
   CHECK(choose_device({.require_gpus = 2}, "safe", std::nullopt, 0) == Device::cuda);
   CHECK_THROWS_AS(choose_device({.device = Device::cuda}, "gloo", Device::cpu, 8), Error);
   CHECK(choose_device({}, "safe", std::nullopt, 1) == Device::cuda);
-  CHECK(place_ranks(2, Device::cpu, {lone_host(8)}).seats[1].gpu == -1);
+  CHECK(seat_ranks(2, Device::cpu, {lone_host(8)}).seats[1].gpu == -1);
 }
 
 TEST_CASE("spare groups fit the cores and the GPU's memory") {
@@ -53,7 +53,7 @@ TEST_CASE("spare groups fit the cores and the GPU's memory") {
 TEST_CASE("ranks spread over machines before GPUs, and share no GPU while another is free") {
   const auto seats = [](int world, Device device, const std::vector<Host>& hosts) {
     std::vector<std::string> places;
-    for (const Seat& seat : place_ranks(world, device, hosts).seats) places.push_back(cat(seat.host, ':', seat.gpu));
+    for (const Seat& seat : seat_ranks(world, device, hosts).seats) places.push_back(cat(seat.host, ':', seat.gpu));
     return join(places, " ");
   };
   const Host a{"a", "first", "eth0", {"a0", "a1"}};
@@ -64,11 +64,11 @@ TEST_CASE("ranks spread over machines before GPUs, and share no GPU while anothe
   // As under srun --gpus-per-task=1, where each process has a GPU 0 of its own.
   const std::vector<Host> bound{{"a", "first", "lo", {"a0"}}, {"a", "first", "lo", {"a1"}}};
   CHECK(seats(2, Device::cuda, bound) == "0:0 1:0");
-  CHECK(place_ranks(2, Device::cuda, bound).description == "2 ranks, one GPU each");
+  CHECK(seat_ranks(2, Device::cuda, bound).description == "2 ranks, one GPU each");
 
-  const Placement crowded = place_ranks(5, Device::cuda, {a, b});
+  const Seating crowded = seat_ranks(5, Device::cuda, {a, b});
   CHECK(crowded.seats.back().environment.at("NCCL_SOCKET_IFNAME") == "ib0");
   CHECK(crowded.seats.front().environment.at("GLOO_SOCKET_IFNAME") == "eth0");
   CHECK_THAT(crowded.description, ContainsSubstring("share 4 GPUs") && ContainsSubstring("across 2 hosts: a, b"));
-  CHECK_THROWS_WITH(place_ranks(2, Device::cuda, {a, {"c", "third"}}), ContainsSubstring("host c has no GPU"));
+  CHECK_THROWS_WITH(seat_ranks(2, Device::cuda, {a, {"c", "third"}}), ContainsSubstring("host c has no GPU"));
 }
