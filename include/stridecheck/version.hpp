@@ -4,7 +4,7 @@
 
 namespace stridecheck {
 
-inline constexpr std::string_view version = "0.1.0";
+inline constexpr std::string_view version = "0.2.0";
 
 /// The `"format"` of the case files, known lists and reports that this version writes.
 inline constexpr int file_format = 1;

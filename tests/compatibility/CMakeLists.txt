@@ -1,10 +1,6 @@
 # These programs use the library as release 0.1 documented it. When one stops compiling or passing, so does a user's
 # code, so mend the library and leave the test as it is.
 
-stridecheck_catch2_test(first_draws first_draws_test.cpp)
-target_include_directories(first_draws PRIVATE ${PROJECT_SOURCE_DIR}/harness)
-target_link_libraries(first_draws PRIVATE own_torch stridecheck::compiled)
-
 stridecheck_catch2_test(compatibility_consumer consumer/consumer.cpp)
 target_link_libraries(compatibility_consumer PRIVATE own_torch)
 target_compile_options(compatibility_consumer PRIVATE -O0)

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <rapidcheck.h>
-
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -27,7 +25,9 @@ struct ChoicesRanOut {};
 /// case can be shrunk by drawing it again from lower numbers.
 class Choices {
  public:
-  explicit Choices(const detail::DrawKey& key) : random_(key) {}
+  explicit Choices(const detail::DrawKey& key) {
+    for (const std::uint64_t number : key) state_ = next_random() ^ number;
+  }
   explicit Choices(std::uint64_t seed) : Choices(detail::DrawKey{seed, seed, seed, seed}) {}
 
   /// Makes these decisions again. Past their end every decision is the plainest one.
@@ -90,9 +90,15 @@ class Choices {
     return recorded_.size() < script_->size() ? (*script_)[recorded_.size()] : 0;
   }
 
-  std::uint64_t next_random() { return random_.next(); }
+  /// This is SplitMix64. The standard engines take far longer to seed, and every draw seeds one.
+  std::uint64_t next_random() {
+    std::uint64_t bits = state_ += 0x9E3779B97F4A7C15U;
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
+    return bits ^ (bits >> 31);
+  }
 
-  rc::Random random_;
+  std::uint64_t state_ = 0;
   std::optional<std::vector<std::uint64_t>> script_;
   std::vector<std::uint64_t> recorded_;
 };
