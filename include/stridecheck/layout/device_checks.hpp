@@ -30,7 +30,7 @@ enum class Combine : std::uint8_t { sum, product, min, max, band, bor, bxor };
 /// Expected values that are computed in place: each key's values, combined in float64 or in wrapping integers.
 struct Sources {
   Values values{};
-  std::vector<ValueKey> keys{};  ///< One for a copy; one for each rank, at most 8, for a reduction.
+  std::vector<ValueKey> keys{};  ///< One for a copy; one for each rank, at most 16, for a reduction.
   Combine combine = Combine::sum;
   double scale = 1;  ///< Of a floating result, as for an average.
 };

@@ -13,7 +13,7 @@
 
 // JSON for plain structs that list their members once:
 //
-//   static void members(auto& self, auto& visit) { visit("world", self.world, {1, 8}); }
+//   static void members(auto& self, auto& visit) { visit("world", self.world, {1, 16}); }
 //
 // Writing leaves out what equals the default. Reading is strict, and names the place of whatever is wrong.
 // An enum needs a function `names_of(Enum)` beside it.

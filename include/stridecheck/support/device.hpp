@@ -17,6 +17,6 @@ constexpr std::string_view default_backend(Device device) { return device == Dev
 
 constexpr std::string_view name(Device device) { return detail::device_names[static_cast<std::size_t>(device)]; }
 
-inline constexpr int max_world = 8;
+inline constexpr int max_world = 16;
 
 }  // namespace stridecheck

@@ -155,7 +155,7 @@ void check_sources(const kernels::View& view, const kernels::Sources& sources, k
   const bool is_defined =
       count == 1 || (is_complex(view.dtype) ? sources.combine == kernels::Combine::sum
                                             : !is_floating(view.dtype) || sources.combine < kernels::Combine::band);
-  if (count < 1 || count > max_world) throw Error("expected values need 1 to 8 keys");
+  if (count < 1 || count > max_world) throw Error("expected values need 1 to " + std::to_string(max_world) + " keys");
   if (!is_defined || (sources.scale != 1 && !is_floating(view.dtype)))
     throw Error("that reduction or scale has no meaning for " + std::string(name(view.dtype)) +
                 "; compare with a tensor");

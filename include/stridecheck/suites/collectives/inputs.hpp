@@ -49,14 +49,22 @@ inline Values values_for(const CollectiveCase& call) {
   }
   const std::int64_t largest_exact = (std::int64_t{1} << digits) - (is_floating(dtype) ? 0 : 1);
   const bool adds = reduces && !call.reduce_op.is_extremum() && !call.reduce_op.is_bitwise();
-  return {Pattern::integers, static_cast<int>(std::min(largest_exact / (adds ? call.world : 1), readable)),
-          call.exponent};
+  const std::int64_t limit = std::clamp<std::int64_t>(largest_exact / (adds ? call.world : 1), 1, readable);
+  return {Pattern::integers, static_cast<int>(limit), call.exponent};
+}
+
+/// Whether so many ranks' terms may round or overflow in a narrow float, even though each term is as small as can be.
+inline bool has_too_many_terms(const CollectiveCase& call) {
+  const Dtype dtype = part_dtype(call.dtype);
+  if (!is_floating(dtype) || call.reduce_op.is_extremum()) return false;
+  if (call.reduce_op.kind == ReduceOp::product) return power_of_two(call.world) > largest_finite(dtype);
+  return call.world > power_of_two(facts(dtype).digits);
 }
 
 /// Whether no partial result rounds, in any order.
 inline bool reduces_exactly(const CollectiveCase& call) {
   int ignored = 0;
-  if (call.full_range) return false;
+  if (call.full_range || has_too_many_terms(call)) return false;
   if (call.reduce_op.kind == ReduceOp::avg) return std::has_single_bit(static_cast<unsigned>(call.world));
   return std::abs(std::frexp(call.reduce_op.factor, &ignored)) == 0.5;
 }
