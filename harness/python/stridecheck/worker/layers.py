@@ -109,6 +109,23 @@ def make_encoder(layer: LayerPlan, *tensors: torch.Tensor) -> nn.Module:
     return holding(encoder, *tensors)
 
 
+class GatedMlp(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gate = nn.Linear(width, 2 * width, bias=False)
+        self.up = nn.Linear(width, 2 * width, bias=False)
+        self.down = nn.Linear(2 * width, width, bias=False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        output: torch.Tensor = self.down(nn.functional.silu(self.gate(x)) * self.up(x))
+        return output
+
+
+def make_gated_mlp(layer: LayerPlan, *tensors: torch.Tensor) -> nn.Module:
+    width = tensors[0].shape[1]
+    return holding(GatedMlp(width), *tensors)
+
+
 LAYER_KINDS: dict[str, Callable[..., nn.Module]] = {
     "probe": Probe,
     "buffered_probe": BufferedProbe,
@@ -121,4 +138,5 @@ LAYER_KINDS: dict[str, Callable[..., nn.Module]] = {
     "norm": make_norm,
     "attention": make_attention,
     "encoder": make_encoder,
+    "gated_mlp": make_gated_mlp,
 }

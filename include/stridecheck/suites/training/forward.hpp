@@ -77,6 +77,7 @@ class Forward {
       case LayerKind::attention: return attend(layer, x / 2, w);
       case LayerKind::head: return at::linear(x, w[0]);
       case LayerKind::encoder: return encode(layer, x, w);
+      case LayerKind::gated_mlp: return at::linear(at::silu(at::linear(x, w[0])) * at::linear(x, w[1]), w[2]);
     }
     throw Error("a layer has no kind");
   }

@@ -24,7 +24,8 @@ enum class LayerKind : std::uint8_t {
   norm,
   attention,
   encoder,
-  head
+  head,
+  gated_mlp
 };
 
 namespace detail {
@@ -71,6 +72,12 @@ inline std::vector<Shape> encoder_shapes(ModelSizes sizes) {
   // Each of its two norms has a weight and a bias.
   shapes.insert(shapes.end(), 4, Shape{w});
   return shapes;
+}
+
+/// The gate's, the up projection's and the down projection's weights.
+inline std::vector<Shape> gated_mlp_shapes(ModelSizes sizes) {
+  const std::int64_t w = sizes.width;
+  return {{2 * w, w}, {2 * w, w}, {w, 2 * w}};
 }
 
 /// There is one row for each `LayerKind`, in its order.
@@ -134,6 +141,12 @@ inline constexpr std::array layer_table{
                .input = LayerInput::activations,
                .shapes = [](ModelSizes s) { return std::vector<Shape>{Shape{s.vocabulary, s.width}}; },
                .gives_logits = true},
+    LayerFacts{.name = "gated_mlp",
+               .family = LayerFamily::inexact,
+               .share = 1,
+               .input = LayerInput::activations,
+               .shapes = gated_mlp_shapes,
+               .rejects_other_dtypes = true},
 };
 
 constexpr const LayerFacts& facts(LayerKind kind) { return layer_table[static_cast<std::size_t>(kind)]; }
