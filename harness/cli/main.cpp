@@ -112,7 +112,8 @@ int dispatch(int argc, char** argv) {
   for (CLI::App* command : {run, replay, list, doctor}) {
     command->add_option("--json", arguments.json, "Write a JSON report; - for standard output")->type_name("FILE");
   }
-  if (argc > 1 && argv[1][0] != '-' && app.get_subcommand_no_throw(argv[1]) == nullptr) {
+  const auto is_asked_for = [argv](const CLI::App* command) { return command->check_name(argv[1]); };
+  if (argc > 1 && argv[1][0] != '-' && std::ranges::none_of(app.get_subcommands({}), is_asked_for)) {
     throw Error(detail::unknown_name("command", argv[1], std::array{"run", "replay", "export", "list", "doctor"}));
   }
   try {
