@@ -7,8 +7,13 @@ project(stridecheck VERSION ${stridecheck_version} LANGUAGES CXX)
 option(STRIDECHECK_PROGRAM "Build the stridecheck program" ${PROJECT_IS_TOP_LEVEL})
 option(STRIDECHECK_TESTS "Build stridecheck's own tests, suites and examples" ${PROJECT_IS_TOP_LEVEL})
 option(STRIDECHECK_INSTALL "Add stridecheck to what is installed and packaged" ${PROJECT_IS_TOP_LEVEL})
+option(STRIDECHECK_WHEEL "Build the Python package's driver and nothing else. pip sets it." OFF)
 
+# The scripts in ci/ install here what the system lacks.
 set(stridecheck_bundle ${PROJECT_SOURCE_DIR}/.deps)
+if(STRIDECHECK_WHEEL)
+  include(cmake/Wheel.cmake)
+endif()
 include(cmake/StridecheckDependencies.cmake)
 
 add_library(stridecheck_core INTERFACE)
@@ -22,10 +27,18 @@ target_link_libraries(stridecheck_core INTERFACE stridecheck_libraries)
 target_compile_features(stridecheck_core INTERFACE cxx_std_20)
 target_include_directories(stridecheck_core INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 
+if(STRIDECHECK_WHEEL)
+  stridecheck_define_compiled_targets(${PROJECT_SOURCE_DIR}/include)
+  include(cmake/OwnSettings.cmake)
+  add_subdirectory(harness)
+  return()
+endif()
+
 # The rest depend on what is found where they are used, so the installed package defines them in the same way.
 stridecheck_define_optional_targets(${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/kernels)
 
 if(STRIDECHECK_PROGRAM OR STRIDECHECK_TESTS)
+  include(cmake/OwnSettings.cmake)
   include(cmake/OwnTargets.cmake)
   add_subdirectory(harness)
 endif()

@@ -1,25 +1,9 @@
-# Settings for stridecheck's own program, tests and examples. None reaches a consumer.
+# LibTorch and the CUDA kernels, for stridecheck's own program, tests and examples.
 
 if(NOT TARGET stridecheck::torch)
   message(FATAL_ERROR "LibTorch was not found. Run ci/quickstart, or set STRIDECHECK_TORCH_DIR. "
     "For the headers alone, set STRIDECHECK_PROGRAM and STRIDECHECK_TESTS to OFF.")
 endif()
-
-include(GNUInstallDirs)
-
-option(STRIDECHECK_WERROR "Treat warnings in stridecheck's own code as errors" OFF)
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-set(CMAKE_CXX_EXTENSIONS OFF)
-set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-
-add_library(own_settings INTERFACE)
-target_compile_options(own_settings INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wconversion;$<$<BOOL:${STRIDECHECK_WERROR}>:-Werror>>")
-
-foreach(library stridecheck_compiled_core stridecheck_compiled)
-  target_link_libraries(${library} PRIVATE own_settings)
-  set_target_properties(${library} PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF)
-endforeach()
 
 get_target_property(torch_folder stridecheck::torch INTERFACE_LINK_DIRECTORIES)
 

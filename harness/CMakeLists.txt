@@ -1,4 +1,4 @@
-find_package(CLI11 2.5 REQUIRED PATHS ${stridecheck_bundle}/libraries)
+find_package(CLI11 ${stridecheck_oldest_cli11} REQUIRED PATHS ${stridecheck_bundle}/libraries)
 
 # The shipped known lists are compiled in, so the program needs no file beside it.
 function(stridecheck_shipped_lists source)
@@ -30,15 +30,31 @@ set(STRIDECHECK_PYTHON python3 CACHE STRING "The Python for Python subjects, whe
 set(worker_home ${CMAKE_INSTALL_DATADIR}/stridecheck)
 file(RELATIVE_PATH worker_folder /${CMAKE_INSTALL_BINDIR} /${worker_home}/stridecheck/worker)
 file(RELATIVE_PATH bundled_python /${CMAKE_INSTALL_BINDIR} /lib/stridecheck/torch/bin/python)
-set_source_files_properties(bridge/interpreter.cpp PROPERTIES
-  COMPILE_DEFINITIONS "WORKER_FOLDER=\"${worker_folder}\";BUNDLED_PYTHON=\"${bundled_python}\";BUILD_PYTHON=\"${STRIDECHECK_PYTHON}\"")
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${worker_home})
-file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/stridecheck ${PROJECT_BINARY_DIR}/${worker_home}/stridecheck SYMBOLIC)
+if(STRIDECHECK_WHEEL)
+  set(worker_folder ../worker)
+endif()
+set_property(SOURCE bridge/interpreter.cpp PROPERTY COMPILE_DEFINITIONS
+  WORKER_FOLDER="${worker_folder}" BUNDLED_PYTHON="${bundled_python}" BUILD_PYTHON="${STRIDECHECK_PYTHON}")
 
 # The linker keeps the first copy of an inline function, so the optimised objects come first in each program.
 add_executable(stridecheck_without_libtorch $<TARGET_OBJECTS:stridecheck_compiled_core> cli/without_libtorch.cpp)
 target_link_libraries(stridecheck_without_libtorch PRIVATE driver_objects)
 target_compile_options(stridecheck_without_libtorch PRIVATE -O0)
+
+if(STRIDECHECK_WHEEL)
+  # With its own C++ runtime the driver needs only glibc. Some systems install no static runtime with the compiler.
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX "-static-libstdc++;-static-libgcc" has_static_runtime)
+  if(has_static_runtime)
+    target_link_options(stridecheck_without_libtorch PRIVATE -static-libstdc++ -static-libgcc)
+  endif()
+  set_target_properties(stridecheck_without_libtorch PROPERTIES OUTPUT_NAME stridecheck)
+  install(TARGETS stridecheck_without_libtorch DESTINATION stridecheck/bin)
+  return()
+endif()
+
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${worker_home})
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/stridecheck ${PROJECT_BINARY_DIR}/${worker_home}/stridecheck SYMBOLIC)
 
 add_executable(stridecheck $<TARGET_OBJECTS:stridecheck_compiled_core> $<TARGET_OBJECTS:stridecheck_compiled>
   subjects/with_libtorch.cpp subjects/libtorch/checks.cpp subjects/nccl_raw/checks.cpp)

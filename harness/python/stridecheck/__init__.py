@@ -1,4 +1,17 @@
 """Checks that distributed code computes what one device would.
 
 The `stridecheck` command is a C++ program. This package starts it, and holds the Python that it runs.
+Its only public name is `__version__`.
 """
+
+
+def __getattr__(name: str) -> str:
+    # The version is looked up on demand, because the worker also imports this package where pip did not install it.
+    if name == "__version__":
+        from importlib import metadata
+
+        try:
+            return metadata.version(__name__)
+        except metadata.PackageNotFoundError:
+            raise AttributeError("this copy of stridecheck has no __version__, as pip did not install it") from None
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
