@@ -3,15 +3,26 @@
 Each command imports its own modules, because most of them must answer without the seconds that PyTorch takes to load.
 """
 
+import importlib.util
 import json
 import sys
 from pathlib import Path
 
-# The worker is run as a folder, so it needs no PYTHONPATH. Python then puts that folder first on the path, where its
-# modules would hide the subject's, so it is replaced by the folder that holds the package.
-sys.path[0] = str(Path(__file__).resolve().parents[2])
-
 USAGE = "usage: worker subjects | machine | meet | export | serve SETTINGS"
+
+
+def import_own_package() -> None:
+    """Imports `stridecheck` from its file, and adds no folder to the path.
+
+    A wheel's folder also holds its own Python's PyTorch, which would hide that of a Python named with `--python`.
+    """
+    # Python puts the worker's folder first on the path, where its modules would hide the subject's.
+    del sys.path[0]
+    spec = importlib.util.spec_from_file_location("stridecheck", Path(__file__).resolve().parents[1] / "__init__.py")
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules["stridecheck"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["stridecheck"])
 
 
 def main(arguments: list[str]) -> None:
@@ -45,4 +56,5 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    import_own_package()
     main(sys.argv[1:])
