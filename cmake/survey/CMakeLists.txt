@@ -23,7 +23,7 @@ find_package(CLI11 ${stridecheck_oldest_cli11} QUIET)
 report(cli11 CLI/CLI.hpp CLI11::CLI11)
 find_package(Catch2 ${stridecheck_oldest_catch2} QUIET)
 report(catch2 catch2/catch_test_macros.hpp Catch2::Catch2)
-find_package(GTest QUIET)
+find_package(GTest CONFIG QUIET)
 report(gtest gtest/gtest.h GTest::gtest)
 
 # RapidCheck has no version numbers, so a copy is judged by whether it compiles as C++20.
