@@ -18,8 +18,7 @@ std::shared_ptr<RankPool> start_parent(const PythonOptions& options, Device devi
                    {"model", options.model},
                    {"config", options.config},
                    {"own_optimizers", options.own_optimizers},
-                   {"case_options", options.case_options},
-                   {"signatures", true}});
+                   {"case_options", options.case_options}});
   const auto gpus = device == Device::cuda ? detail::Registry::instance().find_gpus() : std::vector<detail::Gpu>();
   auto pool = std::make_shared<RankPool>(worker_command(options.executable, {"serve", settings.dump()}), device, gpus,
                                          cases_per_group);

@@ -92,7 +92,7 @@ def test_an_error_is_signed_with_its_type_and_the_innermost_frame():
     with pytest.raises(KeyError) as caught:
         inner()
     line = inner.__code__.co_firstlineno + 1
-    text, signature = error_payload(caught.value, True).decode().split("\0")
+    text, signature = error_payload(caught.value).decode().split("\0")
     assert (text, signature) == ("KeyError: 'lost'", f"KeyError at test_rank_requests.py:{line} in inner")
 
 

@@ -59,17 +59,7 @@ def spec_of(subject: Subject, engine: Any, settings: dict[str, Any], notes: list
     spec: dict[str, Any] = declare() if declare else {}
     if apply_settings := subject.hook("apply_settings"):
         spec = apply_settings(spec, settings, notes)
-    return spec if settings.get("signatures") else without_new_keys(spec)
-
-
-def without_new_keys(spec: dict[str, Any]) -> dict[str, Any]:
-    """A driver that asks for no signatures rejects `is_size` and `absent_options`."""
-    options = []
-    for option in spec.get("options", []):
-        options.append({key: value for key, value in option.items() if key != "is_size"})
-        if option.get("is_size") is False and option["name"].endswith("_size"):
-            options[-1]["needs"] = ["never"]
-    return {**{key: value for key, value in spec.items() if key != "absent_options"}, "options": options}
+    return spec
 
 
 def abilities_of(comm: Any, is_backend: bool) -> dict[str, Any]:

@@ -18,9 +18,7 @@ def signature_of(error: BaseException) -> str:
     return f"{type(error).__name__} at {Path(innermost.filename).name}:{innermost.lineno} in {innermost.name}"
 
 
-def error_payload(error: BaseException, with_signature: bool) -> bytes:
+def error_payload(error: BaseException) -> bytes:
     """The payload of an ERROR frame: the error's text, a NUL byte, and its signature."""
     text = f"{type(error).__name__}: {error}".replace("\0", "\\0")
-    if with_signature:
-        text += "\0" + signature_of(error)
-    return text.encode(errors="replace")
+    return f"{text}\0{signature_of(error)}".encode(errors="replace")

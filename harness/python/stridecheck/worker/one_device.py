@@ -32,15 +32,11 @@ def has_overflowed(masters: Model) -> bool:
     return any(not master.grad.isfinite().all() for master in masters.parameters() if master.grad is not None)
 
 
-def accumulate(model: Model, masters: Model, batch: Any, scale: float, shares: int, disturb: Any = None) -> float:
+def accumulate(model: Model, masters: Model, batch: Any, scale: float, shares: int) -> float:
     """Adds one micro-batch's share to the gradients of the master weights, and returns its loss."""
     model.zero_grad()
-    if disturb:
-        disturb("forward", model, masters)
     loss = model(batch)
     (loss * scale / model.plan.accumulation).backward()
-    if disturb:
-        disturb("backward", model, masters)
     for parameter, master in zip(model.parameters(), masters.parameters(), strict=True):
         if parameter.grad is not None:
             term = parameter.grad.to_dense().to(master.dtype) / shares / scale
@@ -48,7 +44,7 @@ def accumulate(model: Model, masters: Model, batch: Any, scale: float, shares: i
     return float(loss.item())
 
 
-def on_one_device(plan: Plan, make_model: MakeModel, disturb: Any = None) -> Iterator[dict[str, Any]]:
+def on_one_device(plan: Plan, make_model: MakeModel) -> Iterator[dict[str, Any]]:
     """Trains on every rank's batches in turn. Yields a report at the start and after each step."""
     model = make_model(plan, 0)
     masters = widen(make_model(plan, 0)) if plan.keeps_masters else make_model(plan, 0)
@@ -60,9 +56,7 @@ def on_one_device(plan: Plan, make_model: MakeModel, disturb: Any = None) -> Ite
         for master in masters.parameters():
             master.grad = torch.zeros_like(master) if plan.unused_gradient_is_zero and master.requires_grad else None
         factor = scale.value if scale else 1
-        losses = [
-            [accumulate(model, masters, batch, factor, len(data), disturb) for batch in batches] for batches in data
-        ]
+        losses = [[accumulate(model, masters, batch, factor, len(data)) for batch in batches] for batches in data]
         report: dict[str, Any] = {"losses": losses}
         skipped = has_overflowed(masters) if plan.scaling is not None else False
         if not skipped:
@@ -75,8 +69,6 @@ def on_one_device(plan: Plan, make_model: MakeModel, disturb: Any = None) -> Ite
         if scale:
             scale.update(skipped)
             report.update(skipped=skipped, loss_scale=scale.value, optimizer_steps=updates)
-        if disturb:
-            disturb("step", model, masters)
         for parameter, master in zip(model.parameters(), masters.parameters(), strict=True):
             parameter.data.copy_(master.data)
         yield {**report, "weights": [weight.detach().clone() for weight in model.places()]}

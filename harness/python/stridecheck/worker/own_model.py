@@ -1,4 +1,4 @@
-"""The model of `--model FILE.py:FUNCTION`, and reference runs of it."""
+"""The model of `--model FILE.py:FUNCTION`."""
 
 import copy
 from collections.abc import Callable
@@ -55,48 +55,3 @@ def describe_model(build: Build) -> list[list[Any]]:
     if not all(map(torch.equal, module.parameters(), again.parameters())):
         raise Unusable(f"{build.__name__}() gives other weights each time; draw them with torch's default generator")
     return [[name, parameter.numel()] for name, parameter in module.named_parameters()]
-
-
-class Rounding:
-    """Nudges a run at random by as much as the case's dtypes may round, to show how far another right run can lie."""
-
-    def __init__(self, plan: Plan, seed: int) -> None:
-        self.generator = torch.Generator().manual_seed(seed)
-        self.nudges = seed > 0
-        self.compute = torch.finfo(getattr(torch, plan.dtype))
-        dtypes = (plan.dtype, plan.accumulation_dtype, plan.communication_dtype)
-        self.formats = [torch.finfo(getattr(torch, dtype)) for dtype in dtypes if dtype]
-        self.terms = max(len(ranks) + len(ranks[0]) for ranks in plan.steps)
-        self.batches = max(len(ranks) * len(ranks[0]) for ranks in plan.steps)
-        self.step = 0
-        self.before: list[torch.Tensor] = []
-        self.may_overflow_in: set[int] = set()
-
-    def __call__(self, moment: str, model: Model, masters: Model) -> None:
-        if moment == "forward":
-            self.before = [master.detach().clone() for master in masters.parameters()]
-            for parameter, master in zip(model.parameters(), self.before, strict=True):
-                parameter.data.copy_(self.nudged(master, master.abs() * self.compute.eps))
-        elif moment == "backward":
-            self.nudge_gradients([parameter for parameter in model.parameters() if parameter.grad is not None])
-        else:
-            self.step += 1
-            for master, before in zip(masters.parameters(), self.before, strict=True):
-                reach = (before.abs() + 4 * (master.data - before).abs()) * torch.finfo(master.dtype).eps
-                master.data.copy_(self.nudged(master.data, reach * master.requires_grad))
-
-    def nudge_gradients(self, parameters: list[Any]) -> None:
-        largest = max((p.grad.to_dense().abs().max().item() for p in parameters if p.numel()), default=0.0)
-        if largest * self.batches > min(format.max for format in self.formats) / 2 and largest != float("inf"):
-            self.may_overflow_in.add(self.step + 1)
-        relative = max(format.eps for format in self.formats) * self.terms
-        absolute = max(largest * self.compute.eps, *(format.tiny * format.eps * self.terms for format in self.formats))
-        for parameter in parameters:
-            gradient = parameter.grad.to_dense()
-            parameter.grad = self.nudged(gradient, gradient.abs() * relative + absolute).to(gradient.dtype)
-
-    def nudged(self, value: torch.Tensor, reach: torch.Tensor) -> torch.Tensor:
-        if not self.nudges:
-            return value
-        signs = torch.randint(2, value.shape, generator=self.generator).to(value.device) * 2 - 1
-        return value + reach * signs

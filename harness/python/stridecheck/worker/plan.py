@@ -6,6 +6,9 @@ An exported script holds a plan as a literal of its fields and properties. So a 
 from dataclasses import dataclass, field
 from typing import Any
 
+# A mesh's axes in rank order: neighbouring ranks differ in the last one. A JSON object does not keep this order.
+AXES = ("pp", "dp_replicate", "dp", "ep", "cp", "tp")
+
 
 @dataclass
 class Call:
@@ -88,6 +91,7 @@ class Plan:
     @staticmethod
     def read(members: dict[str, Any]) -> "Plan":
         plan = Plan(**members)
+        plan.mesh = {axis: plan.mesh[axis] for axis in AXES if axis in plan.mesh}
         plan.tensors = [TensorPlan(**tensor) for tensor in members.get("tensors", [])]
         plan.layers = [LayerPlan(**layer) for layer in members.get("layers", [])]
         if plan.layers:

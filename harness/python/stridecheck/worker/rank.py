@@ -41,7 +41,7 @@ def serve_cases(
         if cause := lasting_cuda_error():
             print(cause)
             os.abort()
-        channel.send(Message.ERROR, error_payload(error, bool(settings.get("signatures"))))
+        channel.send(Message.ERROR, error_payload(error))
         while channel.receive():
             pass
 

@@ -13,7 +13,7 @@ from .observation import Observation
 from .own_model import OwnModel
 from .plan import CollectivePlan, EmbeddingPlan, Plan
 from .shared_folder import CheckpointFolders, sharing_checkpoints
-from .snapshots import observe, observe_shadow, one_device_as_rank
+from .snapshots import observe, one_device_as_rank
 from .storages import run_collectives
 from .subject import Subject, is_reference
 from .training import on_ranks
@@ -53,8 +53,6 @@ class Requests:
             embedding = WholeEmbedding if request.get("on_one_device") else self.module.Embedding
             return Observation(run_embedding(EmbeddingPlan(**request["plan"]), embedding))
         plan = Plan.read(request["plan"])
-        if request.get("shadow") is not None:
-            return observe_shadow(plan, self.make_model, request["shadow"])
         if request.get("on_one_device"):
             return observe(one_device_as_rank(plan, self.make_model, self.rank))
         return self.train(plan)

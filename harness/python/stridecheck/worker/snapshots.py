@@ -6,7 +6,6 @@ from typing import Any
 from .model import MakeModel
 from .observation import Observation
 from .one_device import on_one_device
-from .own_model import Rounding
 from .plan import Plan
 
 # A report's lists of tensors, and what one of their items is called in an observation.
@@ -44,13 +43,3 @@ def one_device_as_rank(plan: Plan, make_model: MakeModel, rank: int) -> Iterator
         took_part = snapshot > 0 and rank < plan.worlds[snapshot - 1]
         losses = report["losses"][plan.data_indices[rank]] if took_part else []
         yield {**report, "losses": losses, "buffers": buffers}
-
-
-def observe_shadow(plan: Plan, make_model: MakeModel, shadow: int) -> Observation:
-    rounding = Rounding(plan, shadow)
-    reports = list(on_one_device(plan, make_model, rounding))
-    for report in reports:
-        report["losses"] = [loss for losses in report.get("losses", []) for loss in losses]
-    observation = observe(reports)
-    observation.notes["may_overflow_in"] = sorted(rounding.may_overflow_in)
-    return observation
