@@ -2,12 +2,10 @@
 
 import importlib.util
 import json
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import SOURCE
+from scripts import run_scripts
 
 EXAMPLES = SOURCE / "examples/python"
 REGRESSIONS = SOURCE / "properties/regressions"
@@ -15,10 +13,6 @@ REGRESSIONS = SOURCE / "properties/regressions"
 
 def needs(package):
     return pytest.mark.skipif(not importlib.util.find_spec(package), reason=f"{package} is not installed")
-
-
-def run_script(path):
-    return subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=300, check=False)
 
 
 @pytest.mark.parametrize("subject", ["ddp", "fsdp2", "tensor-parallel"])
@@ -77,13 +71,12 @@ def test_a_script_exits_1_while_its_fault_is_there(stridecheck):
     done = stridecheck("export", *(REGRESSIONS / f"{name}.json" for name in expected), "--out", "scripts")
     assert done.returncode == 0, done.stderr
     scripts = [stridecheck.folder / f"scripts/{name}.py" for name in expected]
-    with ThreadPoolExecutor(2) as pool:
-        runs = list(pool.map(run_script, scripts))
-    assert [run.returncode for run in runs] == list(expected.values()), [run.stdout + run.stderr for run in runs]
-    for script, run in zip(scripts, runs, strict=True):
+    statuses, outputs = run_scripts(scripts, preload=["torch._dynamo", "deepspeed"])
+    assert statuses == list(expected.values()), outputs
+    for script, status, output in zip(scripts, statuses, outputs, strict=True):
         assert "stridecheck" not in script.read_text()
-        assert "expected" in run.stdout + run.stderr
-        assert ("WRONG" in run.stdout + run.stderr) == (run.returncode == 1)
+        assert "expected" in output
+        assert ("WRONG" in output) == (status == 1)
 
 
 def test_a_script_for_a_mistaken_call_expects_an_error(stridecheck):
@@ -93,7 +86,9 @@ def test_a_script_for_a_mistaken_call_expects_an_error(stridecheck):
     done = stridecheck("export", "case.json", "--out", ".")
     assert done.returncode == 0, done.stderr
     assert "root 2 is not one of 2 ranks" in (stridecheck.folder / "case.py").read_text()
-    assert run_script(stridecheck.folder / "case.py").returncode == 0
+    [status], [output] = run_scripts([stridecheck.folder / "case.py"])
+    assert status == 0
+    assert "invalid root rank" in output
 
 
 def test_text_from_a_case_file_stays_a_comment_in_its_script(stridecheck):

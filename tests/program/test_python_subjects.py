@@ -2,11 +2,10 @@
 
 import json
 import shlex
-import subprocess
-import sys
 
 import pytest
 from conftest import SOURCE
+from scripts import run_scripts
 
 EXAMPLES = SOURCE / "examples/python"
 PLANTED = f"python:{SOURCE}/tests/program/subjects/planted.py"
@@ -101,8 +100,9 @@ def test_sub_groups_and_sequences_run_in_python_and_in_its_scripts(stridecheck):
     assert [case["verdict"] for case in report["runs"][0]["replays"]] == ["match"] * 3 + ["corruption"]
     assert report["findings"][0]["rank"] == 2
     assert stridecheck("export", *arguments, "--out", ".").returncode == 0
-    scripts = [subprocess.run([sys.executable, stridecheck.folder / f"{name}.py"], check=False) for name in names]
-    assert [script.returncode for script in scripts] == [0, 0, 0, 1]
+    statuses, outputs = run_scripts([stridecheck.folder / f"{name}.py" for name in names])
+    assert statuses == [0, 0, 0, 1], outputs
+    assert "WRONG: rank 2" in outputs[-1]
 
 
 def test_planted_faults_get_their_verdicts_and_the_run_goes_on(stridecheck):
