@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from conftest import BUILD, TESTBED, Program, require, require_namespaces
 from processes import children, state_and_parent, wait_until
+from wheels import install_wheel
 
 PROGRAM = BUILD / "bin/stridecheck"
 ADDRESSES = {"first": "192.0.2.1", "second": "192.0.2.2"}
@@ -23,6 +24,7 @@ class Cluster:
 
     def __init__(self, folder, stack):
         self.folder, self.stack, self.holders = folder, stack, {}
+        self.variables = {"OMP_NUM_THREADS": "1"}
         for name in ADDRESSES:
             (folder / name).mkdir()
             command = ["unshare", "--net", "--uts", "sh", "-c", f"hostname {name} && echo && read _"]
@@ -46,14 +48,14 @@ class Cluster:
         subprocess.run(["nsenter", "--net", f"--target={self.holders[host]}", "ip", *arguments.split()], check=True)
 
     def start(self, host, *command, **variables):
-        environment = Program(self.folder / host).environment | {"OMP_NUM_THREADS": "1"} | variables
+        environment = Program(self.folder / host).environment | self.variables | variables
         options = {"cwd": self.folder / host, "env": environment, "stderr": subprocess.STDOUT}
         with (self.folder / f"{host}.log").open("a") as log:
             return subprocess.Popen([*self.entering(host), *map(str, command)], stdout=log, **options)
 
-    def torchrun(self, program, arguments, each=1):
-        options = f"--nnodes 2 --nproc-per-node {each} --master-addr first --no-python --node-rank".split()
-        command = (sys.executable, "-m", "torch.distributed.run", *options)
+    def torchrun(self, program, arguments, each=1, python=sys.executable, form="--no-python"):
+        options = f"--nnodes 2 --nproc-per-node {each} --master-addr first {form} --node-rank".split()
+        command = (python, "-m", "torch.distributed.run", *options)
         return [self.start(host, *command, node, program, *arguments) for node, host in enumerate(ADDRESSES)]
 
     def mpirun(self, program, arguments):
@@ -64,11 +66,11 @@ class Cluster:
         options = "--allow-run-as-root --host first,second --bind-to none -x MASTER_ADDR=first --prtemca plm_ssh_agent"
         return self.start("first", require(TESTBED / "mpirun"), *options.split(), shell, program, *arguments)
 
-    def as_srun(self, arguments, hosts=tuple(ADDRESSES), **variables):
+    def as_srun(self, arguments, hosts=tuple(ADDRESSES), program=PROGRAM, **variables):
         """With srun's variables, and no launcher to end the job when one process ends."""
         variables |= {"SLURM_STEP_NUM_TASKS": "2", "MASTER_ADDR": "first"}
         return [
-            self.start(host, PROGRAM, *arguments.split(), SLURM_PROCID=str(index), **variables)
+            self.start(host, program, *arguments.split(), SLURM_PROCID=str(index), **variables)
             for index, host in enumerate(hosts)
         ]
 
@@ -108,6 +110,11 @@ def cluster(tmp_path):
         yield Cluster(tmp_path, stack)
 
 
+@pytest.fixture(scope="module")
+def wheel_commands(tmp_path_factory):
+    return install_wheel(tmp_path_factory.mktemp("wheel"))
+
+
 def test_torchrun_spreads_the_ranks_and_one_process_reports(cluster):
     arguments = "run --subject safe --subject libtorch --cases 40 --seed 1 --json report.json".split()
     assert [node.wait(200) for node in cluster.torchrun(PROGRAM, arguments, each=2)] == [0, 0], cluster.log("first")
@@ -135,6 +142,26 @@ def test_under_mpirun_a_crash_on_the_other_host_is_a_verdict_and_the_run_goes_on
     report = cluster.report()
     assert [(f["verdict"], f["trigger"], f["rank"]) for f in report["findings"]] == [("crash", ["scalar"], 1)]
     assert report["cases"] == 60
+    cluster.assert_empty()
+
+
+@pytest.mark.parametrize("launcher", ["torchrun --no-python", "torchrun -m", "mpirun", "srun"])
+def test_the_wheel_spreads_the_ranks_and_one_process_reports(cluster, wheel_commands, launcher):
+    # The command must find its own Python without help.
+    cluster.variables["STRIDECHECK_PYTHON"] = ""
+    command, python = wheel_commands / "stridecheck", wheel_commands / "python"
+    arguments = "run --subject ddp --suite sharding --cases 6 --seed 1 --json report.json"
+    start = {
+        "torchrun --no-python": lambda: cluster.torchrun(command, arguments.split(), python=python),
+        "torchrun -m": lambda: cluster.torchrun("stridecheck", arguments.split(), python=python, form="-m"),
+        "mpirun": lambda: [cluster.mpirun(command, arguments.split())],
+        "srun": lambda: cluster.as_srun(arguments, program=command),
+    }[launcher]
+    assert {process.wait(200) for process in start()} == {0}, cluster.log("first")
+    report = cluster.report()
+    assert report["verdicts"]["match"] > 0
+    assert {run["placement"] for run in report["runs"]} == {"2 ranks on the CPU; across 2 hosts: first, second"}
+    assert cluster.log("first").count("PASSED") == 1
     cluster.assert_empty()
 
 
@@ -195,7 +222,9 @@ def test_the_other_hosts_end_when_the_first_process_is_killed(cluster):
     cluster.assert_empty()
 
 
-def test_a_process_that_never_comes_is_named(cluster):
-    (driver,) = cluster.as_srun(ENDLESS, hosts=["first"], STRIDECHECK_JOIN_TIME="1")
+@pytest.mark.parametrize("edition", ["full", "wheel"])
+def test_a_process_that_never_comes_is_named(cluster, request, edition):
+    program = PROGRAM if edition == "full" else request.getfixturevalue("wheel_commands") / "stridecheck"
+    (driver,) = cluster.as_srun(ENDLESS, hosts=["first"], program=program, STRIDECHECK_JOIN_TIME="1")
     assert driver.wait(60) == 2
     assert "for want of process 1" in cluster.log("first")

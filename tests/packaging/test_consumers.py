@@ -23,22 +23,29 @@ def run(*command, status=0, **options):
     return done.stdout + done.stderr
 
 
-def consume(folder, *options, everything=True):
-    """Builds and tests the consumer, which must get no test, flag, warning or installed file from stridecheck."""
+def consume(folder, *options, uses):
+    """Builds and tests the consumer, which must get no test, flag, warning or installed file from stridecheck.
+
+    It uses the "core" alone, or also all the "headers", or also the "compiled" library.
+    """
+    tests, source_files = {"core": (1, 1), "headers": (2, 3), "compiled": (2, 2)}[uses]
     source, build = folder / "consumer", folder / "build"
     shutil.copytree(Path(__file__).parent / "consumer", source)
     headers = sorted(path.relative_to(SOURCE / "include") for path in SOURCE.glob("include/**/*.hpp"))
     includes = "".join(f"#include <{header}>\n" for header in headers)
     (source / "everything.cpp").write_text(includes)
-    (source / "subject.cpp").write_text(includes + (SOURCE / "examples/catch2_subject.cpp").read_text())
-    options = (f"-DEVERYTHING={everything}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *options)
+    example = (SOURCE / "examples/catch2_subject.cpp").read_text()
+    (source / "subject.cpp").write_text(includes + example)
+    (source / "example.cpp").write_text(example)
+    options = (f"-DUSES={uses}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *options)
     output = run(CMAKE, "-S", source, "-B", build, *options) + run(CMAKE, "--build", build)
     assert not re.search("warning", output, re.IGNORECASE), output
-    assert f"out of {1 + everything}" in run(CMAKE.with_name("ctest"), "--output-on-failure", cwd=build)
+    assert f"out of {tests}" in run(CMAKE.with_name("ctest"), "--output-on-failure", cwd=build)
     run(CMAKE, "--install", build, "--prefix", folder / "theirs")
     assert not (folder / "theirs").exists()
     commands = json.loads((build / "compile_commands.json").read_text())
-    assert len(commands) == 1 + 2 * everything
+    assert len(commands) == source_files
+    assert bool(list(build.rglob("libstridecheck_compiled*"))) == (uses == "compiled")
     (core,) = (entry["command"] for entry in commands if "core_only" in entry["file"])
     assert not re.search(r" -(D|O|f|Wshadow)", core), core
     assert not re.search("torch|cuda", run("ldd", build / "core_only").replace(str(folder), ""))
@@ -47,7 +54,7 @@ def consume(folder, *options, everything=True):
 @pytest.fixture
 def sources(tmp_path):
     """A copy with no .deps, from which nothing can be borrowed."""
-    unwanted = shutil.ignore_patterns(".*", "build*", "stridecheck-out")
+    unwanted = shutil.ignore_patterns(".*", "build*", "dist", "stridecheck-out")
     return shutil.copytree(SOURCE, tmp_path / "stridecheck", ignore=unwanted)
 
 
@@ -60,7 +67,7 @@ def prefix(tmp_path_factory):
 
 
 def test_an_installed_prefix(tmp_path, prefix):
-    consume(tmp_path, f"{LIBRARIES};{prefix}", TORCH)
+    consume(tmp_path, f"{LIBRARIES};{prefix}", TORCH, uses="compiled")
 
 
 def test_an_archive_with_gcc_13(tmp_path):
@@ -73,7 +80,7 @@ def test_an_archive_with_gcc_13(tmp_path):
     assert "gloo" in run(unpacked / "bin/stridecheck", "list")
     bundled = (unpacked / "lib/stridecheck/libraries").exists()
     where = f"-DCMAKE_PREFIX_PATH={unpacked}" if bundled else f"{LIBRARIES};{unpacked}"
-    consume(tmp_path, where, TORCH, f"-DCMAKE_CXX_COMPILER={compiler}")
+    consume(tmp_path, where, TORCH, f"-DCMAKE_CXX_COMPILER={compiler}", uses="headers")
 
 
 def test_a_git_url_with_clang(tmp_path, sources):
@@ -81,11 +88,13 @@ def test_a_git_url_with_clang(tmp_path, sources):
     run("git", "init", "--initial-branch=main", cwd=sources)
     run("git", "add", ".", cwd=sources)
     run("git", "-c", "user.name=test", "-c", "user.email=", "commit", "--message=all", cwd=sources)
-    consume(tmp_path, f"-DGIT_URL={sources.as_uri()}", LIBRARIES, TORCH, f"-DCMAKE_CXX_COMPILER={compiler}")
+    consume(
+        tmp_path, f"-DGIT_URL={sources.as_uri()}", LIBRARIES, TORCH, f"-DCMAKE_CXX_COMPILER={compiler}", uses="compiled"
+    )
 
 
 def test_a_subdirectory_for_the_core_alone(tmp_path, sources):
-    consume(tmp_path, f"-DSUBDIRECTORY={sources}", LIBRARIES, everything=False)
+    consume(tmp_path, f"-DSUBDIRECTORY={sources}", LIBRARIES, uses="core")
 
 
 def test_a_missing_library_is_named_with_the_remedy(tmp_path, sources):
