@@ -11,6 +11,9 @@
 #include <stridecheck/support/memory.hpp>
 #include <thread>
 
+// This comes after stridecheck's headers, which keep it from redefining CHECK.
+#include <ATen/Parallel.h>
+
 #include "../core/scratch_folder.hpp"
 
 using namespace stridecheck;

@@ -4,6 +4,7 @@
 #include <iostream>
 #include <set>
 #include <stridecheck/catch2.hpp>
+#include <stridecheck/ranks/control_link.hpp>
 #include <stridecheck/ranks/rank_pool.hpp>
 #include <stridecheck/run/blame.hpp>
 #include <stridecheck/support/choices.hpp>

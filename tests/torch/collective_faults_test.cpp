@@ -2,6 +2,7 @@
 #include <stridecheck/catch2.hpp>
 #include <stridecheck/layout/device_checks.hpp>
 #include <stridecheck/ranks/worker.hpp>
+#include <stridecheck/suites/collectives/calls.hpp>
 
 #include "catch_fault.hpp"
 #include "planted_collectives.hpp"
@@ -79,7 +80,7 @@ TEST_CASE("the bound is tight enough for an error of one in a million in float32
 TEST_CASE("planted faults in sub-groups and sequences are mismatches", "[planted]") {
   const Finding group = expect<RemembersTheWorld>(Verdict::mismatch, {"sub_group"}, {.world = 3});
   const auto call = group.witness.get<CollectiveCase>();
-  CHECK(group.outcome.rank == Collectives::members(call).back());
+  CHECK(group.outcome.rank == stridecheck::detail::members_of(call).back());
   expect<CoalescesAllButTheLast>(Verdict::mismatch, {"companions"});
   expect<WaitsForTheOldest>(Verdict::mismatch, {"out_of_order"}, {.cases = 300});
   CHECK_THAT(expect<KeepsUsingATensor>(Verdict::mismatch, {"companions"}, {.cases = 300}).outcome.summary,
@@ -169,7 +170,7 @@ TEST_CASE("the kernels give planted faults in large cases their verdicts", "[pla
   if (stridecheck::detail::usable_gpus() == 0 || stridecheck::detail::DeviceChecks::make == nullptr)
     SKIP("there is no GPU, or this build has no NCCL or no nvcc");
   const ScratchFolder folder;
-  const auto replay = [&](stridecheck::testing::Check check, const std::string& members) {
+  const auto replay = [&](stridecheck::testing::Checker check, const std::string& members) {
     const auto path = folder.path() / "large.json";
     stridecheck::detail::write_file(
         path, R"({"format": 1, "suite": "collectives", "case": {"world": 1, "shape": [300, 1000], )" + members + "}}");

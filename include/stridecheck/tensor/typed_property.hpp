@@ -38,7 +38,7 @@ class TypedOracle final : public Oracle {
     using Reference = decltype(P::reference(drawn, setup_for(setting)));
     // The comparer is copied, and a reference need not be copyable.
     const auto reference = std::make_shared<const Reference>(P::reference(drawn, setup_for(setting)));
-    return [&drawn, reference](const HostObservations& observations) -> Outcome {
+    return [&, reference](const HostObservations& observations) -> Outcome {
       if constexpr (requires { P::compare(drawn, *reference, Observations()); }) {
         return P::compare(drawn, *reference, torch_observations(observations));
       } else if constexpr (requires { Mesh(P::mesh(drawn)); }) {
