@@ -24,6 +24,7 @@ enum class EngineFault : std::uint8_t {
   scales_twice,                     // huggingface/transformers#15330
   counts_skipped_steps,
   resumes_without_momentum,
+  resumes_without_the_schedule,
   trains_the_padding_row,
   clamps_long_sequences,
 };
@@ -76,6 +77,7 @@ class Engine {
   void load(const std::vector<std::string>& saved) {
     trainer_->load(saved);
     if (fault == resumes_without_momentum) plan_.momentum = 0;
+    if (fault == resumes_without_the_schedule) plan_.rate_schedule = stridecheck::RateSchedule::constant;
   }
 
  private:

@@ -95,6 +95,22 @@ TEST_CASE("the scale follows the sequence that hysteresis 2 is known to give") {
   CHECK(scales == std::vector<double>{256, 128, 64, 64, 64, 128, 128, 64});
 }
 
+TEST_CASE("a rate schedule counts updates and not steps, and is drawn only for an engine that declares it") {
+  const std::string members = R"("layers": [{}], "scaling": {"initial": 2}, "rate_schedule": "halving",
+      "steps": [{}, {"spike": {}}, {}])";
+  const Trace trace = OneDeviceRun(read_training(members), at::kCPU).run();
+  REQUIRE(trace.at(2).skipped);
+  CHECK((trace[2].weights[0] - trace.at(3).weights[0]).equal((trace[3].gradients[0] / 2).to(at::kFloat)));
+  CHECK(TrainingCase{.rate_schedule = RateSchedule::warm_up}.rate_factor(2) == 0.75);
+  CHECK(TrainingCase{.rate_schedule = RateSchedule::cosine}.rate_factor(4) == 0.5);
+
+  const auto undeclared = source_for({.scales_loss = true});
+  for_all_draws(*undeclared, {2}, 50,
+                [](const AnyCase& drawn) { CHECK_FALSE(drawn.json().contains("rate_schedule")); });
+  CHECK_THROWS_WITH(undeclared->read(training_json(members)),
+                    ContainsSubstring("cannot run a case with rate_schedule"));
+}
+
 TEST_CASE("an unused parameter's gradient is absent or zero, as the engine declares") {
   const std::string members = R"("layers": [{}, {}], "momentum": 0.5, "steps": [{}, {"unused": [{"layer": 1}]}])";
   const auto moves = [](const TrainingCase& plan) {
@@ -172,7 +188,7 @@ TEST_CASE("draws, repairs and files stay within what the engine declares") {
 }
 
 TEST_CASE("a typo in an engine's spec is an error, and never a condition that silently fails") {
-  const auto drawing = [](const EngineSpec& spec) { source_for(spec)->generator({2}); };
+  const auto drawing = [](const EngineSpec& spec) { return source_for(spec)->generator({2}); };
   CHECK_THROWS_WITH(drawing({.lacks = {{"clipping", "flaot16"}}}), ContainsSubstring("mean \"float16\""));
   CHECK_THROWS_WITH(drawing({.options = {{"offload", {true}, "", {"!stage=0"}}}}), ContainsSubstring("stage=0"));
   CHECK_THROWS_WITH(drawing({.options = {{"offload", {true}, "ofload"}}}), ContainsSubstring("mean \"offload\""));

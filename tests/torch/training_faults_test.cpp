@@ -162,6 +162,7 @@ TEST_CASE("planted embedding faults are caught", "[planted][training]") {
 TEST_CASE("planted checkpoint faults are caught", "[planted][training]") {
   expect(check_checkpoint<planted::ReadsTooFewFiles>, "fewer_ranks");
   expect(check_checkpoint<Engine<EngineFault::resumes_without_momentum>>, "momentum", Verdict::mismatch, 20);
+  expect(check_checkpoint<Engine<EngineFault::resumes_without_the_schedule>>, "rate_schedule", Verdict::mismatch, 30);
 }
 
 TEST_CASE("an id out of range is invalid input, named with the table's size, and the run goes on", "[training][gpu]") {

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <numbers>
 #include <optional>
 #include <span>
 #include <stridecheck/layout/layout_json.hpp>
@@ -22,6 +25,14 @@ enum class Optimizer : std::uint8_t { sgd, adam, adamw };
 
 inline std::span<const std::string_view> names_of(Optimizer /*optimizer*/) {
   static constexpr std::array<std::string_view, 3> names{"sgd", "adam", "adamw"};
+  return names;
+}
+
+/// How the learning rate changes from update to update. `TrainingCase::rate_factor` gives the numbers.
+enum class RateSchedule : std::uint8_t { constant, warm_up, halving, cosine };
+
+inline std::span<const std::string_view> names_of(RateSchedule /*schedule*/) {
+  static constexpr std::array<std::string_view, 4> names{"constant", "warm_up", "halving", "cosine"};
   return names;
 }
 
@@ -156,6 +167,7 @@ struct TrainingCase {
 
   detail::SubjectOfCase subject{};
   std::optional<Mesh> mesh{};  ///< Default: `dp` is the world.
+  RateSchedule rate_schedule = RateSchedule::constant;
 
   bool operator==(const TrainingCase&) const = default;
 
@@ -173,6 +185,7 @@ struct TrainingCase {
     visit("optimizer", self.optimizer);
     visit("groups", self.groups, {1, 8});
     visit("learning_rate", self.learning_rate, {0x1p-20, 16});
+    visit("rate_schedule", self.rate_schedule);
     visit("momentum", self.momentum, {0, 1});
     visit("weight_decay", self.weight_decay, {0, 1});
     visit("epsilon", self.epsilon, {1e-12, 16});
@@ -189,11 +202,22 @@ struct TrainingCase {
     visit("stray_id", self.stray_id, {-1e9, 1e9});
   }
 
-  /// The group's learning rate in the first update.
+  /// The group's learning rate, before the schedule's factor.
   [[nodiscard]] double learning_rate_of(int group) const { return learning_rate / (1 << group); }
 
   /// What every group's rate is multiplied by, once the optimizer has made so many updates.
-  [[nodiscard]] static double rate_factor(std::int64_t /*updates*/) { return 1; }
+  [[nodiscard]] double rate_factor(std::int64_t updates) const {
+    constexpr double warm_up_updates = 4;
+    constexpr double cosine_updates = 8;
+    const auto made = static_cast<double>(updates);
+    switch (rate_schedule) {
+      case RateSchedule::warm_up: return std::min(1.0, (made + 1) / warm_up_updates);
+      case RateSchedule::halving: return std::exp2(-made);
+      case RateSchedule::cosine: return (1 + std::cos(std::numbers::pi * made / cosine_updates)) / 2;
+      case RateSchedule::constant: break;
+    }
+    return 1;
+  }
 
   /// The ranks that take the step, which may be fewer than the world on one side of a resume.
   [[nodiscard]] Mesh mesh_at(int step) const {

@@ -16,6 +16,7 @@ SPEC = {
     "clips": True,
     "scales_loss": True,
     "resumes_at_another_world": True,
+    "dimensions": ["rate_schedule"],
 }
 
 LACKS = [
@@ -47,6 +48,9 @@ class TorchLoop:
                 plan.device, plan.scaling["initial"], growth_interval=plan.scaling["growth_window"]
             )
             self.loop_state["scaler"] = self.scaler
+        if set(plan.rate_factors) != {1}:
+            schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda updates: plan.rate_factors[updates])
+            self.loop_state["schedule"] = schedule
 
     def without_sync(self) -> Any:
         return self.wrapped.no_sync()
@@ -79,6 +83,8 @@ class TorchLoop:
             self.optimizer.step()
         else:
             report.update(step_with_scaler(self.scaler, self.optimizer, self.plan.scaling))
+        if "schedule" in self.loop_state and not report.get("skipped"):
+            self.loop_state["schedule"].step()
         return report
 
 

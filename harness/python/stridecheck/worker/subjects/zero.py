@@ -95,6 +95,7 @@ def spec() -> dict[str, Any]:
         "unused_gradient_is_zero": True,
         "scale_grows_late": True,
         "spreads_buffers": False,
+        "dimensions": ["rate_schedule"],
         "lacks": [
             ["loss_scaling", "!float16"],
             ["odd_scale"],
@@ -134,10 +135,18 @@ class Engine:
         config = deepspeed_config(plan)
         if plan.options.get("zero_init") and plan.options.get("stage") == 3:
             deepspeed.zero.Init(module=model, config_dict_or_path=config)
+        arguments: dict[str, Any] = {"model": model, "config": config}
         if plan.options.get("own_optimizer"):
-            self.engine = deepspeed.initialize(model=model, model_parameters=model.parameter_groups(), config=config)[0]
+            arguments["model_parameters"] = model.parameter_groups()
         else:
-            self.engine = deepspeed.initialize(model=model, optimizer=model.optimizer(), config=config)[0]
+            arguments["optimizer"] = model.optimizer()
+        if set(plan.rate_factors) != {1}:
+            arguments["lr_scheduler"] = self.schedule
+        self.engine = deepspeed.initialize(**arguments)[0]
+
+    def schedule(self, optimizer: Any) -> Any:
+        """DeepSpeed calls this once it has the optimizer, and then steps and saves the schedule itself."""
+        return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda updates: self.plan.rate_factors[updates])
 
     def step(self, batches: list[Any]) -> dict[str, Any]:
         optimizer = self.engine.optimizer

@@ -55,6 +55,28 @@ inline constexpr Dimension optimizer_dimension{
         },
 };
 
+inline constexpr Dimension rate_schedule_dimension{
+    .name = "rate_schedule",
+    .draw =
+        [](TrainingDraw& draw) {
+          using enum RateSchedule;
+          if (!draw.leaning("checkpoint", 40, 20)) return;
+          draw.drawn.rate_schedule = draw.aims_at_exact ? halving : draw.choices.pick({warm_up, halving, cosine});
+        },
+    .features =
+        [](TrainingFeatures& features, const TrainingCase& drawn) {
+          features.add(drawn.rate_schedule != RateSchedule::constant, "rate_schedule",
+                       [](TrainingCase& c) { c.rate_schedule = RateSchedule::constant; });
+        },
+    // Halving keeps a case exact.
+    .shrink =
+        [](TrainingShrinks& shrinks, const TrainingCase& drawn) {
+          if (drawn.rate_schedule != RateSchedule::constant)
+            shrinks.offer([](TrainingCase& c) { c.rate_schedule = RateSchedule::halving; });
+        },
+    .is_optional = true,
+};
+
 inline constexpr Dimension momentum_and_decay_dimension{
     .name = "momentum and decay",
     .draw =
@@ -102,6 +124,7 @@ inline constexpr Dimension clipping_dimension{
         },
 };
 
-inline constexpr std::array optimizer_dimensions{optimizer_dimension, momentum_and_decay_dimension, clipping_dimension};
+inline constexpr std::array optimizer_dimensions{optimizer_dimension, rate_schedule_dimension,
+                                                 momentum_and_decay_dimension, clipping_dimension};
 
 }  // namespace stridecheck::detail
