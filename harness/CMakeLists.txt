@@ -25,6 +25,11 @@ target_link_libraries(driver_objects PUBLIC own_settings stridecheck_compiled_co
 target_compile_options(driver_objects PRIVATE -O0)
 set_source_files_properties(bridge/checks.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
+# Reading the headers is most of a small file's compile time, so the files of a group are compiled as one.
+set_target_properties(driver_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(bridge/scripts.cpp cli/catalogue.cpp cli/export_command.cpp cli/info_commands.cpp
+  cli/main.cpp cli/run_commands.cpp PROPERTIES UNITY_GROUP commands)
+
 # The program finds the Python worker from its own place, which is the same in the build tree as when installed.
 set(STRIDECHECK_PYTHON python3 CACHE STRING "The Python for Python subjects, where python3 lacks what they need")
 set(worker_home ${CMAKE_INSTALL_DATADIR}/stridecheck)
@@ -59,8 +64,8 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/stridecheck ${PROJECT_BINARY
 add_executable(stridecheck $<TARGET_OBJECTS:stridecheck_compiled_core> $<TARGET_OBJECTS:stridecheck_compiled>
   subjects/with_libtorch.cpp subjects/libtorch/checks.cpp subjects/nccl_raw/checks.cpp)
 target_link_libraries(stridecheck PRIVATE driver_objects own_torch stridecheck::compiled large_cases)
-target_compile_options(stridecheck PRIVATE -O1)
-set_source_files_properties(subjects/libtorch/checks.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(stridecheck PRIVATE -O0)
+set_target_properties(stridecheck PROPERTIES UNITY_BUILD ON)
 if(TARGET stridecheck::cuda)
   # The copy that LibTorch loads goes first: a process holds only one.
   find_library(nccl_library libnccl.so.2 HINTS ${torch_folder}/../../nvidia/nccl/lib ${torch_folder} NO_CMAKE_PATH NO_CACHE)
@@ -68,7 +73,7 @@ if(TARGET stridecheck::cuda)
   if(nccl_library AND nccl_version GREATER_EQUAL 22800)
     find_package(CUDAToolkit REQUIRED)
     target_link_libraries(stridecheck PRIVATE ${nccl_library} CUDA::cudart_static)
-    set_source_files_properties(subjects/nccl_raw/checks.cpp PROPERTIES COMPILE_DEFINITIONS STRIDECHECK_RAW_NCCL)
+    target_compile_definitions(stridecheck PRIVATE STRIDECHECK_RAW_NCCL)
     set_target_properties(stridecheck PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   endif()
 endif()

@@ -67,7 +67,7 @@ void add_tolerances(Json& script, const EmbeddingCase& drawn) {
     script["tolerances"][result] = Json::array({tolerance_json(bound)});
 }
 
-/// There is one for a whole storage. The script's own result rounds once more, which at most doubles the bound.
+/// One tolerance serves a whole storage. The script's own result rounds once more, which at most doubles the bound.
 void add_tolerances(Json& script, const CollectiveCase& own) {
   // The script computes the values itself, and the bounds need only the inputs.
   const auto no_values = [](const HostTensor& /*terms*/, ReduceOp /*op*/, bool /*rounds*/) {
@@ -95,7 +95,9 @@ Json storage_values(const detail::Buffer& buffer, const detail::StorageImage& im
   const Dtype part = detail::part_dtype(image.dtype());
   const int parts = detail::part_count(image.dtype());
   const std::int64_t size = layout.offset + std::max(layout.required_span_size(), layout.size()) + 1;
-  Json values(static_cast<std::size_t>(size * parts), Json(40 + 10 * buffer.slot.rank + buffer.slot.index));
+  // A guard lies between 40 and 127, so that int8 holds it.
+  const int guard = 40 + (10 * buffer.slot.rank + buffer.slot.index) % 88;
+  Json values(static_cast<std::size_t>(size * parts), Json(guard));
   detail::for_each_element(layout, [&](std::int64_t index, std::int64_t position) {
     for (int i = 0; i < parts && buffer.filled.holds(index); ++i) {
       const std::uint64_t bits = detail::load_bits(

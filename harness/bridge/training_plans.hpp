@@ -43,7 +43,7 @@ inline void add_mesh(Json& json, const TrainingCase& drawn) {
   for (int step = 0; step < std::ssize(drawn.steps); ++step) json["worlds"].push_back(detail::world_at(drawn, step));
 }
 
-/// All but the model. `batch_json(batch)` is what the model is called with.
+/// The keys of a plan that do not describe the model. `batch_json(batch)` is what the model is called with.
 template <class BatchJson>
 Json recipe_json(const TrainingCase& drawn, Device device, BatchJson batch_json) {
   const Json members = detail::write_every_member(drawn);

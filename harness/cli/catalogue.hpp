@@ -41,7 +41,7 @@ class Catalogue {
   /// The name as the program spells it. Throws for an unknown one.
   std::string checked_subject(const std::string& subject);
 
-  /// It takes a checked name.
+  /// `subject` is a name that `checked_subject` returned.
   [[nodiscard]] bool runs_in_cpp(const std::string& subject) const;
 
   /// No suites: all that the subjects support. No subjects: all in C++ that run on `device`, or else its backend.

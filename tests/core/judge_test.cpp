@@ -97,6 +97,18 @@ TEST_CASE("the judge joins each kind of placement") {
   CHECK(verdict({}, {1, 9}, terms) == Verdict::mismatch);
 }
 
+TEST_CASE("the last dimension of a complex tensor is not that of its two parts") {
+  const auto complex_of = [](Numbers parts) { return HostTensor::holding(Dtype::complex128, {1}, std::move(parts)); };
+  const Requirement required{.name = "w",
+                             .right = {HostTensor::of_numbers({2, 2}, {1, 2, 3, 4})},
+                             .placements = {{Axis::dp, {.kind = Placement::sharded, .dim = -1}}},
+                             .in_real_numbers = true};
+  const HostObservations in_order = holding({complex_of({1, 2}), complex_of({3, 4})});
+  const HostObservations swapped = holding({complex_of({3, 4}), complex_of({1, 2})});
+  CHECK_FALSE(Judge({.dp = 2}, in_order).check(required).has_value());
+  CHECK(Judge({.dp = 2}, swapped).check(required).has_value());
+}
+
 TEST_CASE("a piece of the wrong size is blamed on the rank that holds it") {
   const Outcome outcome = judge_vector({.tp = 2}, {{Axis::tp, {Placement::sharded}}}, {1, 2, 3}, {{1, 2}, {3, 0}});
   CHECK(outcome.summary == "rank 1, w: shape [2], expected [1]");

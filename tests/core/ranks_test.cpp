@@ -157,8 +157,39 @@ TEST_CASE("an error or a crash has its type and its place as a signature") {
       "c10::Error at Shape.cpp:12 in narrow");
   CHECK(exception_signature("E", "[/src/gloo/pair.cc:446] length 8") == "E at pair.cc:446");
   CHECK(exception_signature("E", "size 7 is odd") == exception_signature("E", "size 131 is odd"));
+  CHECK(exception_signature("E", "cannot reduce Half") == "E saying \"cannot reduce\"");
+  CHECK(exception_signature("E", "Cannot open /tmp/abc") == "E saying \"Cannot open\"");
+  CHECK(exception_signature("E", "no float16 here") == "E saying \"no\"");
+  CHECK(crash_signature(SIGABRT, "", "  what():  [enforce fail at /a/pair.cc:456] 4 vs 2\n") ==
+        "SIGABRT at pair.cc:456");
   CHECK(crash_signature(SIGSEGV, "", "Fatal Python error: Segmentation fault\n\n  File \"/a/b.py\", line 4 in f\n") ==
         "SIGSEGV at b.py:4 in f");
+}
+
+namespace {
+
+template <class Number>
+[[gnu::noinline]] Number doubled(Number number) {
+  return number * 2;
+}
+
+std::string signature_at(const void* address) {
+  return crash_signature(SIGSEGV, cat("program ", address_in_own_file(address)), "");
+}
+
+}  // namespace
+
+TEST_CASE("a crash in the program is known by its function, whatever the template's arguments") {
+  CHECK(signature_at(reinterpret_cast<void*>(&doubled<int>)) == "SIGSEGV at program in doubled");
+  CHECK(signature_at(reinterpret_cast<void*>(&doubled<float>)) == "SIGSEGV at program in doubled");
+  CHECK(crash_signature(SIGSEGV, "program 0", "") == "SIGSEGV at program");
+}
+
+TEST_CASE("a crash in Python keeps its place however deep the stack is") {
+  std::string output;
+  append_to_tail(output, "Fatal Python error: Aborted\n\n  File \"/a/b.py\", line 4 in f\n");
+  for (int frame = 0; frame < 200; ++frame) append_to_tail(output, "  File \"/a/caller.py\", line 9 in call\n");
+  CHECK(crash_signature(SIGABRT, "", output) == "SIGABRT at b.py:4 in f");
 }
 
 TEST_CASE("large results arrive whole") {

@@ -257,6 +257,25 @@ TEST_CASE("a known entry without a signature excuses any") {
         Lines{"known error [a] 1 ValueError at a.py:3 in f"});
 }
 
+TEST_CASE("a known entry holds whichever of two failing ranks is first") {
+  const auto racing = [](const std::string& first, const std::string& second) {
+    Outcome both = raising(first);
+    both.other_signatures = {second};
+    return giving([=](const Toy& toy) { return toy.has('a') ? both : Outcome{}; });
+  };
+  const KnownList known = accepted(search(racing("E at a.py:1 in root", "E at a.py:7 in others")));
+  CHECK(search(racing("E at a.py:7 in others", "E at a.py:1 in root"), {.known = known}).passed());
+  CHECK_FALSE(search(raising_on_a("E at a.py:7 in others"), {.known = known}).passed());
+}
+
+TEST_CASE("choices that are huge leave room to shrink the later ones") {
+  ChoiceList recorded(30, ~std::uint64_t{0});
+  recorded.push_back(5);
+  const auto lists = plainer_choices(recorded);
+  CHECK(std::ranges::any_of(lists, [](const ChoiceList& list) { return list.back() == 4; }));
+  CHECK(std::ranges::any_of(lists, [](const ChoiceList& list) { return list.size() == 30; }));
+}
+
 TEST_CASE("a crash that strikes in another place each time is one finding, and is shrunk") {
   int runs = 0;
   const Result result = search(giving([&](const Toy& toy) {

@@ -85,7 +85,7 @@ def test_a_run_of_zero_cases_does_not_pass(stridecheck):
         ("run --suite colectives", 'did you mean "collectives"'),
         ("run --subject glo", 'did you mean "gloo"'),
         ("rnu", 'did you mean "run"'),
-        ("run --world 9", "from 1 to 8"),
+        ("run --world 17", "from 1 to 16"),
         ("run --time 0", "above zero"),
         ("run --cases many", "--cases"),
         ("run --device tpu", "Valid: cpu, cuda"),

@@ -42,7 +42,7 @@ def case_with(**members):
 
 BAD = {
     'at case: unknown key "shpe"; did you mean "shape"': case_with(shpe=1),
-    "at case.world: expected a whole number from 1 to 8": case_with(world="2"),
+    "at case.world: expected a whole number from 1 to 16": case_with(world="2"),
     "upgrade stridecheck": '{"format": 2}',
     "over 4 MiB": " " * 5_000_000,
     "nested deeper than 32": "[" * 1_000_000,

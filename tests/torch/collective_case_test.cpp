@@ -163,7 +163,9 @@ TEST_CASE("every order of reduction meets the oracle, which is exact where it sa
           const Comparison comparison = compare_elements(reduce_stepwise(pieces, op, scale_first), expected);
           CAPTURE(comparison.lines);
           CHECK(comparison.wrong.empty());
-          if (item_size(dtype) > 1) CHECK(comparison.checked > comparison.unchecked);
+          // Past a dozen ranks, some order of a product over the full range overflows for half of the elements.
+          const bool overflows_often = op.kind == ReduceOp::product && call.full_range && call.world > 12;
+          if (item_size(dtype) > 1) CHECK(comparison.checked * (overflows_often ? 2 : 1) > comparison.unchecked);
         }
       }
     }

@@ -166,6 +166,8 @@ inline void write_before_the_start(const Base& /*base*/, at::Tensor& tensor) { f
 
 struct IgnoresRoot : Base {
   using Base::Base;
+  // It writes to the root's tensor. That throws if the elements overlap, which would be a second symptom.
+  static stridecheck::CollectiveSpec spec() { return {.lacks = {"overlap"}}; }
   void broadcast(at::Tensor& tensor, int root) const { safe.broadcast(tensor, root < world ? 0 : root); }
 };
 

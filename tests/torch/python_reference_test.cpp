@@ -95,7 +95,8 @@ void check_same_training(const ReferenceRuns& got, const ReferenceRuns& right, c
     const bool is_exact =
         has_exact_weights(drawn) && (contains_text(name, "weight") || contains_text(name, "gradient"));
     check_agrees(got.plain().find(name), is_exact ? RightValues{value} : within);
-    if (with_bounds)
+    // A share's own gradient only helps to name a pattern, so it has no bound.
+    if (with_bounds && !contains_text(name, "local"))
       check_agrees(got.within_rounding(name, drawn.dtype).full_bound(), nearly(within.full_bound(), 0.5));
   }
 }

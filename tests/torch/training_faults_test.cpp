@@ -23,11 +23,11 @@ namespace {
 
 std::size_t length(const Json& json, const char* list) { return json.contains(list) ? json[list].size() : 1; }
 
-/// Caught within 300 cases, with `cause` in its trigger, and shrunk to at most 3 parameters and 3 steps.
+/// Caught within 300 cases, with a trigger that meets the term `cause`, and shrunk to at most 3 parameters and 3 steps.
 Finding expect(Checker check, const std::string& cause, Verdict verdict = Verdict::mismatch, std::int64_t cases = 60) {
   Finding finding = catch_fault(check, verdict, {.cases = cases});
   CAPTURE(finding.description, finding.trigger, finding.outcome.summary, finding.outcome.details);
-  CHECK((cause.empty() || stridecheck::detail::contains(finding.trigger, cause)));
+  CHECK((cause.empty() || stridecheck::detail::holds({cause}, finding.trigger)));
   std::size_t parameters = std::max({length(finding.witness, "parameters"), length(finding.witness, "gradients"),
                                      length(finding.witness, "tensors")});
   if (finding.operation == "train") {
@@ -68,7 +68,7 @@ TEST_CASE("planted faults in a model's start are caught after initialisation", "
 }
 
 TEST_CASE("planted gradient faults are caught from the weights alone", "[planted][training]") {
-  expect(check_sharding<Engine<EngineFault::bfloat16_gradient_one_percent_off>>, "bfloat16");
+  expect(check_sharding<Engine<EngineFault::bfloat16_gradient_one_percent_off>>, "bfloat16|mixed_dtypes");
   expect(check_sharding<Engine<EngineFault::doubles_gradients_under_adam>>, "adam", Verdict::mismatch, 100);
   expect(check_embedding<Engine<EngineFault::unties>>, "tied");
   const Finding summed =

@@ -72,7 +72,7 @@ def test_an_engine_gets_the_batches_of_its_data_index_and_its_placements_are_not
 
     plan = Plan.read(training_plan([[3, 5]], data_indices=[1, 0]))
     notes = observe(on_ranks(plan, make_model, Engine, "")).notes
-    assert (notes["steps"]["1"]["losses"], notes["placements"]) == ([5], placements)
+    assert (notes["steps"]["1"]["losses"], notes["placements"]["1"]) == ([5], placements)
 
 
 @pytest.mark.usefixtures("group_of_one")
@@ -94,6 +94,16 @@ def test_an_error_is_signed_with_its_type_and_the_innermost_frame():
     line = inner.__code__.co_firstlineno + 1
     text, signature = error_payload(caught.value).decode().split("\0")
     assert (text, signature) == ("KeyError: 'lost'", f"KeyError at test_rank_requests.py:{line} in inner")
+
+
+def test_two_errors_from_one_call_into_cpp_have_two_signatures_whatever_their_sizes():
+    def signature(*shape):
+        with pytest.raises(RuntimeError) as caught:
+            torch.ones(6).view(shape)
+        return error_payload(caught.value).decode().split("\0")[1]
+
+    assert signature(4) == signature(5)
+    assert signature(4) != signature(-1, -1)
 
 
 def test_the_reference_process_imports_the_users_model_and_no_subject(tmp_path):

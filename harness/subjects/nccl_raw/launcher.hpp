@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <stridecheck/suites/collectives/case.hpp>
 #include <stridecheck/suites/collectives/spec.hpp>
 #include <stridecheck/tensor/rank.hpp>
 #include <string>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -50,11 +51,14 @@ class Judge {
           cat("the mesh has ", mesh.world(), " ranks and the case ", observations.size(), "; correct the mesh"));
   }
 
-  /// Puts the ranks' pieces together, and compares each copy of the whole.
-  std::optional<Difference> check(const Requirement& required) {
-    return check_copies(required, assemble(mesh_, required.placements, required.shape,
-                                           [&](int rank, const Shape& shape) { return piece(required, rank, shape); }));
+  /// Puts the ranks' pieces together, and gives each copy of the whole.
+  [[nodiscard]] std::vector<Copy> copies_of(const Requirement& required) const {
+    return assemble(mesh_, placements_in_right_shape(required), required.shape,
+                    [&](int rank, const Shape& shape) { return piece(required, rank, shape); });
   }
+
+  /// Compares each copy of the whole.
+  std::optional<Difference> check(const Requirement& required) { return check_copies(required, copies_of(required)); }
 
   /// For a tensor that one rank holds whole, whatever the others hold.
   std::optional<Difference> check_on(int rank, const Requirement& required) {
@@ -84,6 +88,21 @@ class Judge {
  private:
   static std::string shape_problem(const Shape& got, const Shape& expected) {
     return cat("shape ", bracketed(got), ", expected ", bracketed(expected));
+  }
+
+  /// The real view of a complex tensor has one more dimension at its end, which a negative `dim` must skip.
+  [[nodiscard]] Placements placements_in_right_shape(const Requirement& required) const {
+    Placements placements = required.placements;
+    const auto holds_complex = [&](const std::optional<HostObservation>& observation) {
+      const HostTensor held = observation ? observation->find(required.name) : HostTensor();
+      return held.defined() && is_complex(held.dtype());
+    };
+    if (placements.empty() || !required.in_real_numbers || std::ranges::none_of(*observations_, holds_complex))
+      return placements;
+    for (auto& [axis, placement] : placements) {
+      if (placement.dim < 0) --placement.dim;
+    }
+    return placements;
   }
 
   [[nodiscard]] Copy piece(const Requirement& required, int rank, const Shape& shape) const {

@@ -36,8 +36,11 @@ struct Mesh {
     for (const Axis axis : all_axes) visit(name(axis).data(), self.*member(axis), {1, max_world});
   }
 
+  /// It has a name, because nvcc rewrites a declaration with `int Mesh::*` into a form that GCC warns of.
+  using Member = int Mesh::*;
+
   /// The member that holds the axis's size.
-  static constexpr int Mesh::* member(Axis axis) {
+  static constexpr Member member(Axis axis) {
     constexpr std::array sizes{&Mesh::pp, &Mesh::dp_replicate, &Mesh::dp, &Mesh::ep, &Mesh::cp, &Mesh::tp};
     return sizes[static_cast<std::size_t>(axis)];
   }

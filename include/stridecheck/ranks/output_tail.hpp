@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstddef>
@@ -22,6 +23,9 @@ inline void append_to_tail(std::string& tail, std::string_view text) {
     if (end == std::string::npos) break;
     tail.erase(at, end - at);
   }
+  // Python prints a crash's innermost frame first, so the start of that stack is kept and its end is dropped.
+  const auto stack = tail.rfind("Fatal Python error");
+  if (stack != std::string::npos) tail.resize(std::min(tail.size(), stack + most / 2));
   if (tail.size() > most) tail.erase(0, tail.size() - most);
 }
 

@@ -41,7 +41,7 @@ struct RankReport {
       case Message::output: append_to_tail(output, frame.payload); break;
       case Message::progress: std::istringstream(frame.payload) >> progress.emplace() >> asleep; break;
       case Message::ready:
-      case Message::result: settle(State::returned, std::move(frame.payload), arrival); break;
+      case Message::result: finish(State::returned, std::move(frame.payload), arrival); break;
       case Message::error: record_error(frame.payload, arrival); break;
       case Message::dying: record_last_words(frame.payload, arrival); break;
       case Message::exited: record_exit(frame.payload, arrival); break;
@@ -52,7 +52,7 @@ struct RankReport {
  private:
   static std::string signal_text(int signal) { return cat("died of signal ", signal, " (", ::strsignal(signal), ')'); }
 
-  void settle(State reached, std::string text, int arrival, std::string_view signed_as = "") {
+  void finish(State reached, std::string text, int arrival, std::string_view signed_as = "") {
     constexpr std::size_t longest_signature = 300;
     if (state == State::died) return;
     if (!failed()) order = arrival;
@@ -64,25 +64,25 @@ struct RankReport {
   /// The exception's text comes first, then a zero byte and the signature.
   void record_error(const std::string& bytes, int arrival) {
     const std::size_t end_of_text = std::min(bytes.size(), bytes.rfind('\0'));
-    settle(State::threw, bytes.substr(0, end_of_text), arrival, bytes.substr(std::min(bytes.size(), end_of_text + 1)));
+    finish(State::threw, bytes.substr(0, end_of_text), arrival, bytes.substr(std::min(bytes.size(), end_of_text + 1)));
   }
 
   /// The signal's number comes first, or 0 for a call of `exit`, and then the place.
   void record_last_words(const std::string& bytes, int arrival) {
     std::int32_t signal = 0;
     const std::size_t place = bytes.copy(reinterpret_cast<char*>(&signal), sizeof signal);
-    if (signal == 0) return settle(State::died, "called exit()", arrival, "exit");
-    settle(State::died, signal_text(signal), arrival, crash_signature(signal, bytes.substr(place), output));
+    if (signal == 0) return finish(State::died, "called exit()", arrival, "exit");
+    finish(State::died, signal_text(signal), arrival, crash_signature(signal, bytes.substr(place), output));
   }
 
   void record_exit(const std::string& digits, int arrival) {
     int status = 0;
     std::istringstream(digits) >> status;
     if (!WIFSIGNALED(status))
-      return settle(State::died, cat("exited with status ", WEXITSTATUS(status)), arrival, "exit");
+      return finish(State::died, cat("exited with status ", WEXITSTATUS(status)), arrival, "exit");
     const int signal = WTERMSIG(status);
     // SIGKILL leaves no last words and is no peer's doing, so it comes before any other death.
-    settle(State::died, signal_text(signal), signal == SIGKILL ? 0 : arrival, crash_signature(signal, "", output));
+    finish(State::died, signal_text(signal), signal == SIGKILL ? 0 : arrival, crash_signature(signal, "", output));
   }
 };
 

@@ -86,16 +86,16 @@ inline std::vector<Seat> choose_seats(int world, Device device, const std::vecto
 }
 
 inline Seating seat_ranks(int world, Device device, const std::vector<Host>& hosts) {
-  Seating placement{choose_seats(world, device, hosts), counted(world, "rank") + " on the CPU"};
+  Seating seating{choose_seats(world, device, hosts), counted(world, "rank") + " on the CPU"};
   std::set<std::string> gpus;
   std::map<std::string, std::string> machines;
-  for (const Seat& seat : placement.seats) {
+  for (const Seat& seat : seating.seats) {
     const Host& host = hosts[seat.host];
     machines[host.machine] = host.name;
     if (seat.gpu >= 0) gpus.insert(host.gpus[static_cast<std::size_t>(seat.gpu)]);
   }
   const bool shared = device == Device::cuda && std::ssize(gpus) < world;
-  for (int rank = 0; Seat& seat : placement.seats) {
+  for (int rank = 0; Seat& seat : seating.seats) {
     const std::string interface = machines.size() > 1 ? hosts[seat.host].interface : "lo";
     // NCCL refuses two ranks on one GPU unless it takes them for different hosts.
     if (shared) {
@@ -107,15 +107,14 @@ inline Seating seat_ranks(int world, Device device, const std::vector<Host>& hos
     if (machines.size() > 1) seat.environment["GLOO_SOCKET_IFNAME"] = interface;
   }
   if (device == Device::cuda) {
-    placement.description = shared
-                                ? cat(world, " ranks share ", counted(gpus.size(), "GPU"),
-                                      " over NCCL's socket transport; NVLink, P2P and shared memory are not exercised")
-                                : counted(world, "rank") + ", one GPU each";
+    seating.description = shared ? cat(world, " ranks share ", counted(gpus.size(), "GPU"),
+                                       " over NCCL's socket transport; NVLink, P2P and shared memory are not exercised")
+                                 : counted(world, "rank") + ", one GPU each";
   }
   std::multiset<std::string> names;
   for (const auto& machine : machines) names.insert(machine.second);
-  if (names.size() > 1) placement.description += cat("; across ", names.size(), " hosts: ", join(names));
-  return placement;
+  if (names.size() > 1) seating.description += cat("; across ", names.size(), " hosts: ", join(names));
+  return seating;
 }
 
 }  // namespace stridecheck::detail

@@ -2,7 +2,6 @@
 
 // A signature tells one error or crash from another: "TYPE at FILE:LINE in FUNCTION", with the parts that are known.
 
-#include <cxxabi.h>
 #include <dlfcn.h>
 #include <execinfo.h>
 
@@ -13,19 +12,13 @@
 #include <cstddef>
 #include <cstdio>
 #include <cstdlib>
-#include <memory>
 #include <span>
+#include <stridecheck/ranks/symbols.hpp>
 #include <stridecheck/support/text.hpp>
 #include <string>
 #include <string_view>
 
 namespace stridecheck::detail {
-
-inline std::string demangled(const std::string& symbol) {
-  const std::unique_ptr<char, void (*)(void*)> text(abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr),
-                                                    std::free);
-  return text ? text.get() : symbol;
-}
 
 /// The text between the first `before` and the next `after`, or nothing.
 inline std::string_view text_between(std::string_view text, std::string_view before, std::string_view after) {
@@ -51,21 +44,31 @@ inline std::string source_line_in(std::string_view text) {
   return {};
 }
 
+/// The plain words at the start of a text. They end before a number, a path or a capitalised name such as a dtype's,
+/// because those change as a case shrinks.
+inline std::string_view opening_words(std::string_view text) {
+  constexpr std::size_t most_letters = 60;
+  const std::size_t stop = text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_ ", 1);
+  std::string_view words = text.substr(0, std::min(stop, most_letters));
+  const bool ends_inside_a_word = words.size() < text.size() && std::isalnum(text[words.size()] & 0xff) != 0;
+  if (ends_inside_a_word) words = words.substr(0, words.rfind(' ') + 1);
+  const bool starts_with_letter = !words.empty() && std::isalpha(words.front() & 0xff) != 0;
+  return starts_with_letter ? words.substr(0, words.find_last_not_of(' ') + 1) : "";
+}
+
 /// C++ keeps no trace of where an exception was thrown, but LibTorch and Gloo write it in the text. Elsewhere the
-/// text's opening words stand for the place. They end before any number, since those change as a case shrinks.
+/// text's opening words stand for the place.
 inline std::string exception_signature(const std::string& type, std::string_view text) {
   const std::string_view origin = text_between(text, "Exception raised from ", "\n");
   if (const std::string line = source_line_in(origin); !line.empty())
     return cat(type, " at ", line, " in ", origin.substr(0, origin.find(" at ")));
   if (const std::string line = source_line_in(text); !line.empty()) return cat(type, " at ", line);
-  constexpr std::size_t most_letters = 60;
-  std::string_view opening = text.substr(0, std::min(most_letters, text.find_first_of("0123456789:[(\"'\n")));
-  opening = opening.substr(0, opening.find_last_not_of(" -") + 1);
+  const std::string_view opening = opening_words(text);
   return opening.empty() ? type : cat(type, " saying \"", opening, '"');
 }
 
 /// For a signal handler: writes "FILE SYMBOL" of the innermost frame that is no part of the C or C++ runtime, and
-/// returns its length. The program's own frames seldom have a symbol, so they give an offset.
+/// returns its length. A frame of the program itself gives "program ADDRESS", and the driver looks up its function.
 inline std::size_t write_crash_place(std::span<char> place) {
   constexpr std::array runtimes{"libc.so", "libpthread.so", "libstdc++.so", "libgcc_s.so"};
   std::array<void*, 48> frames{};
@@ -84,8 +87,7 @@ inline std::size_t write_crash_place(std::span<char> place) {
     if (is_in_handler || is_runtime) continue;
     int length = 0;
     if (info.dli_fbase == own.dli_fbase) {
-      const std::ptrdiff_t offset = static_cast<char*>(frame) - static_cast<char*>(info.dli_fbase);
-      length = std::snprintf(place.data(), place.size(), "program:%td", offset);
+      length = std::snprintf(place.data(), place.size(), "program %zu", address_in_own_file(frame));
     } else if (info.dli_sname != nullptr) {
       length = std::snprintf(place.data(), place.size(), "%.*s %s", static_cast<int>(file.size()), file.data(),
                              info.dli_sname);
@@ -113,16 +115,22 @@ inline std::string crash_signature(int signal, std::string_view place, std::stri
   if (place.empty()) {
     const std::string_view dump = output.substr(std::min(output.size(), output.rfind("Fatal Python error")));
     const std::string_view frame = text_between(dump, "  File \"", "\n");
-    if (frame.empty()) return signature;
+    if (frame.empty()) {
+      // A thread of Gloo's has no Python stack, but the exception that ends it names its source line.
+      const std::string line = source_line_in(text_between(output, "what():", "\n"));
+      return line.empty() ? signature : cat(signature, " at ", line);
+    }
     return cat(signature, " at ", base_name(frame.substr(0, frame.find('"'))), ':',
                text_between(frame, "\", line ", "\n"));
   }
   const std::size_t space = place.find(' ');
   signature += cat(" at ", place.substr(0, space));
   if (space == std::string_view::npos) return signature;
-  // Template arguments are left out, since one fault has other ones for each dtype.
-  const std::string function = demangled(std::string(place.substr(space + 1)));
-  return cat(signature, " in ", function.substr(0, function.find_first_of("(<")));
+  const std::string symbol(place.substr(space + 1));
+  const bool is_in_program = place.starts_with("program ");
+  const std::string function =
+      function_name(is_in_program ? own_symbol_at(std::strtoull(symbol.c_str(), nullptr, 10)) : symbol);
+  return function.empty() ? signature : cat(signature, " in ", function);
 }
 
 }  // namespace stridecheck::detail

@@ -26,8 +26,19 @@ struct JunitSuite {
   std::map<std::string, int> counts{{"tests", 0}, {"failures", 0}, {"errors", 0}, {"skipped", 0}};
 };
 
+inline std::string signature_text(const Json& finding) {
+  const Json signature = finding.value("signature", Json());
+  return signature.is_string() ? cat(" (", text_of(signature), ')') : "";
+}
+
+/// A CI server follows a test by its name, so the signature is in it only where two findings would share a name.
+inline std::string finding_name(const Json& finding, const std::vector<Json>& findings) {
+  const std::string title = finding_title(finding);
+  return std::ranges::count(findings, title, finding_title) > 1 ? title + signature_text(finding) : title;
+}
+
 inline std::string finding_text(const Json& finding) {
-  return cat(joined(finding["description"], "\n"), '\n', text_of(finding["summary"]), '\n',
+  return cat(joined(finding["description"], "\n"), '\n', text_of(finding["summary"]), signature_text(finding), '\n',
              joined(finding["details"], "\n"), '\n', text_of(finding["output"]),
              "\nreplay: ", text_of(finding["replay"]));
 }
@@ -37,7 +48,7 @@ inline std::string junit_suite(const Json& report, const Json& run) {
   const std::vector<Json> findings = findings_of(report, run);
   for (const Json& finding : findings) {
     const bool known = finding["known"];
-    const std::string name = run["replays"].empty() ? finding_title(finding) : text_of(finding["case_file"]);
+    const std::string name = run["replays"].empty() ? finding_name(finding, findings) : text_of(finding["case_file"]);
     suite.add(name, known ? "skipped" : "failure", (known ? "known: " : "") + text_of(finding["summary"]),
               finding_text(finding));
   }

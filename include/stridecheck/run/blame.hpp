@@ -37,12 +37,23 @@ std::optional<std::size_t> first_rank(const RankReports& ranks, RankReport::Stat
   return first;
 }
 
+/// Which of several ranks fails first is a race, so a failure is also known by the signatures of the others.
+inline std::vector<std::string> other_signatures(const RankReports& ranks, const RankReport& first) {
+  std::vector<std::string> signatures;
+  for (const RankReport& report : ranks) {
+    const bool fails_alike = report.state == first.state && !is_consequence(report.payload);
+    if (fails_alike && report.signature != first.signature) signatures.push_back(report.signature);
+  }
+  return signatures;
+}
+
 inline Outcome blame(Verdict verdict, const RankReports& ranks, std::size_t rank, std::string_view what) {
   return {.verdict = verdict,
           .rank = static_cast<int>(rank),
           .summary = cat("rank ", rank, ' ', what.substr(0, 400)),
           .output = ranks[rank].output,
-          .signature = ranks[rank].signature};
+          .signature = ranks[rank].signature,
+          .other_signatures = other_signatures(ranks, ranks[rank])};
 }
 
 inline std::optional<Outcome> find_crash(const RankReports& ranks) {

@@ -43,7 +43,7 @@ class Oracle {
   /// The case's size, which lengthens its deadline. Throws `BeyondSubject` for a case that cannot be run.
   [[nodiscard]] virtual double gibibytes(const AnyCase& /*drawn*/, const Setting& /*setting*/) const { return 0; }
 
-  /// Runs the reference. Throws `InvalidInput` if one device rejects the case, which must outlive the result.
+  /// Runs the reference. Throws `InvalidInput` if one device rejects the case. `drawn` must outlive the comparer.
   [[nodiscard]] virtual Comparer run_reference(const AnyCase& drawn, const Setting& setting) const = 0;
 };
 

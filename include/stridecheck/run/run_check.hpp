@@ -101,7 +101,9 @@ class CheckRun {
   }
 
   [[nodiscard]] const Oracle& oracle_for(const AnyCase& drawn) const {
-    return *properties_[properties_.size() == 1 ? 0 : suite_.kind_of(drawn.operation())].oracle;
+    const auto& oracle = properties_[properties_.size() == 1 ? 0 : suite_.kind_of(drawn.operation())].oracle;
+    if (!oracle) throw Error(cat(check_.subject, " has no ", drawn.operation(), "; correct the stored case's subject"));
+    return *oracle;
   }
 
   /// Checks every stored case before any runs. A case type without a `world` needs one size for all of them.

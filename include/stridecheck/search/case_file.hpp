@@ -53,7 +53,9 @@ inline bool same_name(std::string_view a, std::string_view b) { return lowercase
 /// Whether the outcome is the failure that the stored case records.
 inline bool fails_as_stored(const StoredCase& stored, const Outcome& outcome) {
   if (stored.verdict != outcome.verdict) return false;
-  return stored.signature.empty() || without_line(stored.signature) == without_line(outcome.signature);
+  const auto is_stored = [&](const std::string& seen) { return without_line(seen) == without_line(stored.signature); };
+  return stored.signature.empty() || is_stored(outcome.signature) ||
+         std::ranges::any_of(outcome.other_signatures, is_stored);
 }
 
 inline Json stored_json(const Target& target, const Finding& finding) {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <stridecheck/support/choices.hpp>
 #include <utility>
@@ -18,37 +19,47 @@ struct Drawn {
   std::function<std::vector<Drawn>()> smaller{};
 };
 
-/// A default shrink offers at most so many candidates at a time, since a generator may have no end of them.
+/// A default shrink offers at most so many candidates of a kind at a time, since a generator may have no end of them.
 inline constexpr std::size_t most_default_candidates = 400;
 
-/// Lists of choices that are shorter or lower than `recorded`, boldest first.
-inline std::vector<std::vector<std::uint64_t>> plainer_choices(const std::vector<std::uint64_t>& recorded) {
-  std::vector<std::vector<std::uint64_t>> lists;
-  const auto offer = [&](std::size_t at, std::uint64_t value, std::size_t removed_from = 0, std::size_t removed = 0) {
-    auto& list = lists.emplace_back(recorded);
-    list[at] = value;
-    const auto first = list.begin() + static_cast<std::ptrdiff_t>(removed_from);
-    list.erase(first, first + static_cast<std::ptrdiff_t>(removed));
-  };
-  const auto has_room = [&] { return lists.size() < most_default_candidates; };
-  for (std::size_t at = 0; at < recorded.size() && has_room(); ++at) {
-    const std::uint64_t value = recorded[at];
-    if (value == 0) continue;
-    offer(at, 0);
-    // The distance from the value halves each time, so the lowest value that still fails is found by bisection.
-    for (std::uint64_t distance = value / 2; distance > 0; distance /= 2) offer(at, value - distance);
+using ChoiceList = std::vector<std::uint64_t>;
+
+/// Lists in which one choice is lower. Each round halves the distance, so a choice's lowest failing value is found by
+/// bisection, and a few huge choices cannot use up the candidates.
+inline std::vector<ChoiceList> lower_choices(const ChoiceList& recorded) {
+  std::vector<ChoiceList> lists;
+  for (int round = 0; round < std::numeric_limits<std::uint64_t>::digits; ++round) {
+    for (std::size_t at = 0; at < recorded.size() && lists.size() < most_default_candidates; ++at) {
+      const std::uint64_t distance = recorded[at] >> round;
+      if (distance > 0) lists.emplace_back(recorded)[at] -= distance;
+    }
   }
-  // An item of a list takes a few choices in a row, and the list's length is an earlier choice.
+  return lists;
+}
+
+/// Lists that lack a few choices in a row, which may be one item of a drawn list. That list's length is an earlier
+/// choice, so each removal is also offered with one of the first choices lowered.
+inline std::vector<ChoiceList> fewer_choices(const ChoiceList& recorded) {
   constexpr std::size_t longest_item = 4;
   constexpr std::size_t lengths_tried = 3;
+  std::vector<ChoiceList> lists;
   for (std::size_t run = 1; run <= longest_item; ++run) {
-    for (std::size_t from = 0; from + run <= recorded.size() && has_room(); ++from) {
-      offer(from, recorded[from], from, run);
+    for (std::size_t from = 0; from + run <= recorded.size() && lists.size() < most_default_candidates; ++from) {
+      ChoiceList shorter = recorded;
+      const auto first = shorter.begin() + static_cast<std::ptrdiff_t>(from);
+      shorter.erase(first, first + static_cast<std::ptrdiff_t>(run));
+      lists.push_back(shorter);
       for (std::size_t length = 0; length < from && length < lengths_tried; ++length) {
-        if (recorded[length] > 0) offer(length, recorded[length] - 1, from, run);
+        if (shorter[length] > 0) --lists.emplace_back(shorter)[length];
       }
     }
   }
+  return lists;
+}
+
+inline std::vector<ChoiceList> plainer_choices(const ChoiceList& recorded) {
+  std::vector<ChoiceList> lists = lower_choices(recorded);
+  for (ChoiceList& shorter : fewer_choices(recorded)) lists.push_back(std::move(shorter));
   return lists;
 }
 

@@ -34,17 +34,17 @@ class FeatureList {
     return present;
   }
 
-  /// Each repair is followed by `settle`, which makes the rest of the case fit.
-  std::vector<Feature<Case>> take(void (*settle)(Case&)) {
-    const auto then_settle = [settle](std::function<void(Case&)>& repair) {
-      repair = [edit = std::move(repair), settle](Case& drawn) {
+  /// Each repair is followed by `normalise`, which makes the rest of the case fit.
+  std::vector<Feature<Case>> take(void (*normalise)(Case&)) {
+    const auto then_normalise = [normalise](std::function<void(Case&)>& repair) {
+      repair = [edit = std::move(repair), normalise](Case& drawn) {
         edit(drawn);
-        settle(drawn);
+        normalise(drawn);
       };
     };
     for (Feature<Case>& feature : features_) {
-      then_settle(feature.repair);
-      for (auto& other : feature.other_repairs) then_settle(other);
+      then_normalise(feature.repair);
+      for (auto& other : feature.other_repairs) then_normalise(other);
     }
     return std::move(features_);
   }
@@ -62,8 +62,8 @@ class FeatureList {
 template <class Case>
 class ShrinkList {
  public:
-  /// `settle` follows each edit, and makes the rest of the case fit.
-  ShrinkList(const Case& original, void (*settle)(Case&)) : original_(&original), settle_(settle) {}
+  /// `normalise` follows each edit, and makes the rest of the case fit.
+  ShrinkList(const Case& original, void (*normalise)(Case&)) : original_(&original), normalise_(normalise) {}
 
   /// What is offered from now on belongs to the pass of this name.
   void begin_pass(std::string_view name) { passes_.push_back({std::string(name), {}}); }
@@ -112,12 +112,12 @@ class ShrinkList {
  private:
   void keep(Case candidate) {
     if (candidate == *original_) return;
-    settle_(candidate);
+    normalise_(candidate);
     if (candidate != *original_) passes_.back().candidates.push_back(std::move(candidate));
   }
 
   const Case* original_;
-  void (*settle_)(Case&);
+  void (*normalise_)(Case&);
   std::vector<ShrinkPass<Case>> passes_;
 };
 

@@ -110,7 +110,7 @@ class Investigator {
     finding.recurrences = seen.recurrences;
     finding.occurrences = 1;
     finding.shrink_steps = steps_;
-    finding.has_any_signature = symptom_.signature != failure.outcome.signature;
+    finding.has_any_signature = symptom_.signature.empty() && !failure.outcome.signature.empty();
     return {std::move(finding), failure.drawn, seen};
   }
 

@@ -21,7 +21,7 @@ inline void check_known_entry(Search& search, const StoredCase& entry) {
   const Trials trials = search.leaks_state ? search.confirming_trials() : search.trials;
   witness.outcome = trials.first_failure(*witness.drawn, attempts_for(entry), patience_for(verdict));
   if (!witness.outcome.ran) return;
-  const Trigger trigger = trigger_of(entry, *witness.drawn);
+  const Trigger trigger = stored_trigger(entry, *witness.drawn);
   if (!trials.fails(witness.outcome)) {
     Finding& fixed = search.result.fixed.emplace_back(search.finding_for({witness.drawn, {verdict}}));
     fixed.trigger = trigger;

@@ -67,8 +67,9 @@ void offer_simpler_layouts(ShrinkList<Case>& shrinks, Case drawn) {
 
 /// The shrink passes of a case that is one list of tensors, or of actions on them.
 template <class Case, class Item>
-std::vector<ShrinkPass<Case>> smaller_lists(const Case& drawn, std::vector<Item> Case::* list, void (*settle)(Case&)) {
-  ShrinkList<Case> shrinks(drawn, settle);
+std::vector<ShrinkPass<Case>> smaller_lists(const Case& drawn, std::vector<Item> Case::* list,
+                                            void (*normalise)(Case&)) {
+  ShrinkList<Case> shrinks(drawn, normalise);
   shrinks.begin_pass("items");
   shrinks.offer_removals(list);
   shrinks.offer_fewer_ranks();

@@ -12,7 +12,7 @@ namespace stridecheck::detail {
 inline int attempts_for(const StoredCase& stored) { return Recurrence{stored.flaky ? 1 : 0, 0}.attempts(); }
 
 /// The stored trigger, in the letter case of the case's own features.
-inline Trigger trigger_of(const StoredCase& stored, const AnyCase& drawn) {
+inline Trigger stored_trigger(const StoredCase& stored, const AnyCase& drawn) {
   Trigger trigger = stored.trigger;
   for (const std::string& feature : drawn.feature_names())
     std::ranges::replace_if(trigger, [&](const std::string& name) { return same_name(name, feature); }, feature);
@@ -23,7 +23,7 @@ inline Trigger trigger_of(const StoredCase& stored, const AnyCase& drawn) {
 /// The finding for a stored case that has failed. It has the stored trigger only if it failed as it was stored.
 inline Finding finding_from(const Search& search, const StoredCase& stored, const Trial& failure) {
   Finding finding = search.finding_for(failure);
-  if (fails_as_stored(stored, failure.outcome)) finding.trigger = trigger_of(stored, *failure.drawn);
+  if (fails_as_stored(stored, failure.outcome)) finding.trigger = stored_trigger(stored, *failure.drawn);
   if (stored.flaky) {
     const Recurrence seen = search.trials.measure(failure);
     finding.reruns = seen.reruns;

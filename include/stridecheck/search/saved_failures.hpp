@@ -10,7 +10,7 @@ namespace stridecheck::detail {
 
 /// Whether a finding with the saved case's verdict, signature and trigger is already there.
 inline bool is_already_found(const Search& search, const StoredCase& saved, const AnyCase& drawn) {
-  const Trigger trigger = trigger_of(saved, drawn);
+  const Trigger trigger = stored_trigger(saved, drawn);
   return std::ranges::any_of(search.result.findings, [&](const Finding& finding) {
     const bool has_symptom =
         finding.has_any_signature ? saved.verdict == finding.outcome.verdict : fails_as_stored(saved, finding.outcome);
@@ -23,12 +23,14 @@ inline void retry_saved_failure(Search& search, const StoredCase& saved) {
   const double start = now();
   const Trials& trials = search.trials;
   Trial trial{search.suite.read(saved)};
+  const auto is_this_case = [&](const Finding& finding) { return finding.witness == trial.drawn->json(); };
+  if (std::ranges::any_of(search.result.findings, is_this_case)) return;
   // Two signatures may differ only in their line, which a stored one does not tell, so those are run to be sure.
   if (saved.signature.empty() && is_already_found(search, saved, *trial.drawn)) return;
   trial.outcome = trials.run(*trial.drawn, Patience::patient, Ranks::fresh);
   if (saved.flaky && !trials.fails(trial.outcome))
     trial.outcome = search.confirming_trials().first_failure(*trial.drawn, attempts_for(saved), Patience::patient);
-  if (search.found.find(*trial.drawn, trial.outcome, trigger_of(saved, *trial.drawn)) != nullptr) return;
+  if (search.found.find(*trial.drawn, trial.outcome, stored_trigger(saved, *trial.drawn)) != nullptr) return;
   search.result.saved.push_back({saved.origin, trial.outcome.verdict, trial.outcome.summary, now() - start});
   if (!trials.fails(trial.outcome)) return;
   // A case with no trigger may be one that was never shrunk.

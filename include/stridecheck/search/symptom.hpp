@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <stridecheck/search/finding.hpp>
 #include <stridecheck/search/verdict.hpp>
+#include <stridecheck/support/text.hpp>
 #include <string>
 #include <string_view>
 
@@ -20,7 +21,8 @@ struct Symptom {
   }
 
   [[nodiscard]] bool shows_in(const Outcome& outcome) const {
-    return outcome.verdict == verdict && (signature.empty() || outcome.signature == signature);
+    if (outcome.verdict != verdict) return false;
+    return signature.empty() || outcome.signature == signature || contains(outcome.other_signatures, signature);
   }
 };
 

@@ -103,7 +103,7 @@ class Trials {
       if (outcome.verdict != verdict) continue;
       ++seen.recurrences;
       if (is_first) seen.in_fresh_ranks = true;
-      if (outcome.signature != failure.outcome.signature) seen.signature_varies = true;
+      if (!Symptom::of(failure.outcome).shows_in(outcome)) seen.signature_varies = true;
     }
     return seen;
   }

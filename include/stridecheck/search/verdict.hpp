@@ -47,8 +47,9 @@ struct Outcome {
   bool updates = false;                ///< A training case in which some weight changed.
   bool ran = true;                     ///< If not, it is `inconclusive`, and the summary says what was lacking.
   std::vector<Curve> curves{};
-  std::string signature{};      ///< For an error or a crash: its type, and the place that raised it.
-  bool in_fresh_ranks = false;  ///< The ranks had run no other case.
+  std::string signature{};                      ///< For an error or a crash: its type, and the place that raised it.
+  bool in_fresh_ranks = false;                  ///< The ranks had run no other case.
+  std::vector<std::string> other_signatures{};  ///< Of other ranks that failed too, any of which might have been first.
 };
 
 namespace detail {

@@ -10,7 +10,7 @@ namespace stridecheck {
 struct ReferenceSetup {
   int world;
   at::Device device;
-  std::any context{};              ///< It is empty. A caller of a reference may use it.
+  std::any context{};              ///< For code that calls a reference itself. A check leaves it empty.
   const Json* declared = nullptr;  ///< As in `DrawRequest`.
 };
 

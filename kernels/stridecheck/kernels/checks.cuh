@@ -46,7 +46,7 @@ struct SourcesTask : Checker<Bits> {
   }
 
   template <class Index>
-  __host__ __device__ void element(const Place<Index>& place, typename Checker<Bits>::Tally& tally) const {
+  __host__ __device__ void element(const ElementPlace<Index>& place, typename Checker<Bits>::Tally& tally) const {
     const auto got = static_cast<Bits>(this->data[place.position] ^ flips.at(place.logical));
     if (count == 1 && scale == 1) return this->judge_bits(place.logical, got, rule(words[0](place.logical)), tally);
     if (!rule.format.floating) return this->judge_bits(place.logical, got, integer_result(place.logical), tally);
@@ -111,7 +111,7 @@ struct TensorTask : Checker<Bits> {
   }
 
   template <class Index>
-  __host__ __device__ void element(const Place<Index>& place, typename Checker<Bits>::Tally& tally) const {
+  __host__ __device__ void element(const ElementPlace<Index>& place, typename Checker<Bits>::Tally& tally) const {
     this->judge_bits(place.logical, this->data[place.position] ^ flips.at(place.logical),
                      other[place.other] ^ other_flips.at(place.logical), tally);
   }
@@ -128,7 +128,7 @@ struct GuardTask : Checker<Bits> {
   static constexpr bool has_chunks = false;
 
   template <class Index>
-  __host__ __device__ void element(const Place<Index>& place, typename Checker<Bits>::Tally& tally) const {
+  __host__ __device__ void element(const ElementPlace<Index>& place, typename Checker<Bits>::Tally& tally) const {
     const std::uint64_t index = first + place.position;
     const Bits expected = rule(words(index));
     if (this->data[index] != expected &&
@@ -193,7 +193,7 @@ void check_tensor(const kernels::View& view, const kernels::View& expected, kern
     const bool lies_alike =
         apart % 16 == 0 && view.layout.negative == expected.layout.negative &&
         view.layout.conjugate == expected.layout.conjugate &&
-        std::all_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.stride == axis.other; });
+        std::all_of(axes.begin(), axes.end(), [](const WalkAxis& axis) { return axis.stride == axis.other; });
     sweep(axes,
           TensorTask<Bits>{checker_for<Bits>(view, tolerance, totals), other, Flips<Bits>(view), Flips<Bits>(expected),
                            lies_alike},

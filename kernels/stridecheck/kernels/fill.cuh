@@ -27,7 +27,7 @@ struct FillTask {
   }
 
   template <class Index>
-  __host__ __device__ void element(const Place<Index>& place, Tally& /*tally*/) const {
+  __host__ __device__ void element(const ElementPlace<Index>& place, Tally& /*tally*/) const {
     data[place.position] = rule(words(place.logical)) ^ flips.at(place.logical);
   }
 
@@ -43,10 +43,10 @@ struct OverlapFillTask : FillTask<Bits> {
   static constexpr bool has_chunks = false;
 
   template <class Index>
-  __host__ __device__ void element(const Place<Index>& place, typename FillTask<Bits>::Tally& tally) const {
+  __host__ __device__ void element(const ElementPlace<Index>& place, typename FillTask<Bits>::Tally& tally) const {
     const std::int64_t index = occupancy.last_index_at(static_cast<std::int64_t>(place.position));
     if (index != Occupancy::nobody)
-      FillTask<Bits>::element(Place<std::uint64_t>{place.position, static_cast<std::uint64_t>(index)}, tally);
+      FillTask<Bits>::element(ElementPlace<std::uint64_t>{place.position, static_cast<std::uint64_t>(index)}, tally);
   }
 
   Occupancy occupancy;

@@ -31,7 +31,7 @@ struct alignas(16) Chunk {
 /// Finding a number's place costs more than its value does. So a thread finds one, and then takes equal steps from it.
 template <class Index>
 struct Repeats {
-  Place<Index> step{};
+  ElementPlace<Index> step{};
   Index count = 1;
 };
 
@@ -40,7 +40,7 @@ struct ByElement {
   __host__ __device__ void operator()(Index thread, Index threads) const {
     typename Task::Tally tally;
     for (Index ordinal = thread; ordinal < walk.count; ordinal += threads) {
-      const Place<Index> place = walk.locate(ordinal);
+      const ElementPlace<Index> place = walk.locate(ordinal);
       for (Index repeat = 0; repeat < repeats.count; ++repeat) task.element(place.moved(repeats.step, repeat), tally);
     }
     task.finish(tally);
@@ -117,7 +117,7 @@ struct ByChunk {
       const Slot slot = slot_at(number);
       const unsigned left_over = slot.length == lanes ? take_chunks(slot) : ~0U;
       for (Index lane = 0; lane < slot.length && left_over != 0; ++lane) {
-        const Place<Index> place = walk.locate(slot.ordinal + lane);
+        const ElementPlace<Index> place = walk.locate(slot.ordinal + lane);
         for (Index repeat = 0; repeat < repeats.count; ++repeat) {
           if ((left_over >> repeat & 1) != 0) task.element(place.moved(repeats.step, repeat), tally);
         }
@@ -170,7 +170,7 @@ void launch_walk(const Walk<Index>& walk, const Repeats<Index>& repeats, const T
 
 /// Cuts the outermost long axis into equal parts, a whole number of chunks apart, and goes on with what is left.
 template <class Index, class Task, class Launcher>
-void sweep_with(std::vector<Axis> axes, Place<Index> origin, const Task& task, const Launcher& launcher) {
+void sweep_with(std::vector<WalkAxis> axes, ElementPlace<Index> origin, const Task& task, const Launcher& launcher) {
   constexpr std::int64_t parts = 16;
   constexpr std::int64_t lanes = Chunk<typename Task::Bits>::lanes;
   for (auto axis = axes.rbegin(); axis != axes.rend() && Walk<Index>(axes, origin).count >= launcher.fewest_to_cut;
@@ -180,7 +180,7 @@ void sweep_with(std::vector<Axis> axes, Place<Index> origin, const Task& task, c
     const std::int64_t part = size / parts / granule * granule;
     if (part == 0) continue;
     axis->size = part;
-    const Place<Index> step = Place<Index>{}.moved(step_of<Index>(*axis), static_cast<Index>(part));
+    const ElementPlace<Index> step = ElementPlace<Index>{}.moved(step_of<Index>(*axis), static_cast<Index>(part));
     launch_walk(Walk<Index>(axes, origin), {step, parts}, task, launcher);
     origin = origin.moved(step, parts);
     axis->size = size - part * parts;
@@ -191,10 +191,10 @@ void sweep_with(std::vector<Axis> axes, Place<Index> origin, const Task& task, c
 
 /// Logical indices start at `first`.
 template <class Task, class Launcher>
-void sweep(const std::vector<Axis>& axes, const Task& task, const Launcher& launcher, std::int64_t first = 0) {
+void sweep(const std::vector<WalkAxis>& axes, const Task& task, const Launcher& launcher, std::int64_t first = 0) {
   std::int64_t count = 1;
   std::int64_t reach = 0;
-  for (const Axis& axis : axes) {
+  for (const WalkAxis& axis : axes) {
     count *= axis.size;
     reach += (axis.size - 1) * std::max(axis.stride, axis.other);
   }

@@ -16,7 +16,7 @@ namespace stridecheck::detail {
 inline constexpr int most_walked_dims = 9;  // Eight, and a complex number's parts.
 
 /// Strides count real numbers: in the view's storage, in its logical order, and in a second tensor's storage.
-struct Axis {
+struct WalkAxis {
   std::int64_t size;
   std::int64_t stride;
   std::int64_t logical;
@@ -24,17 +24,17 @@ struct Axis {
 };
 
 /// From the smallest stride up, without dimensions of size one, and merged wherever all three strides allow.
-inline std::vector<Axis> axes_of(const Layout& layout, Dtype dtype, const Layout& other) {
+inline std::vector<WalkAxis> axes_of(const Layout& layout, Dtype dtype, const Layout& other) {
   if (layout.shape.size() >= most_walked_dims || layout.strides.size() != layout.shape.size())
     throw Error("a view on a GPU has at most 8 dimensions, each with a stride");
   const std::int64_t parts = part_count(dtype);
   const Layout packed = Layout::contiguous(layout.shape);
-  std::vector<Axis> axes{{parts, 1, 1, 1}};
+  std::vector<WalkAxis> axes{{parts, 1, 1, 1}};
   for (const std::size_t dim : layout.dims_by_stride()) {
-    const Axis next{layout.shape[dim], layout.strides[dim] * parts, packed.strides[dim] * parts,
-                    other.strides[dim] * parts};
+    const WalkAxis next{layout.shape[dim], layout.strides[dim] * parts, packed.strides[dim] * parts,
+                        other.strides[dim] * parts};
     if (next.stride < 0 || next.other < 0) throw Error("a view on a GPU has no negative stride");
-    Axis& last = axes.back();
+    WalkAxis& last = axes.back();
     if (last.size == 1) {
       last = next;
     } else if (std::tuple(next.stride, next.logical, next.other) ==
@@ -73,8 +73,8 @@ struct Divisor {
 };
 
 template <class Index>
-struct Place {
-  [[nodiscard]] __host__ __device__ Place moved(const Place& step, Index times) const {
+struct ElementPlace {
+  [[nodiscard]] __host__ __device__ ElementPlace moved(const ElementPlace& step, Index times) const {
     return {position + times * step.position, logical + times * step.logical, other + times * step.other};
   }
 
@@ -84,16 +84,16 @@ struct Place {
 };
 
 template <class Index>
-Place<Index> step_of(const Axis& axis) {
+ElementPlace<Index> step_of(const WalkAxis& axis) {
   return {static_cast<Index>(axis.stride), static_cast<Index>(axis.logical), static_cast<Index>(axis.other)};
 }
 
 /// A run is as many numbers as follow each other in memory with no gap. An ordinal counts numbers in walking order.
 template <class Index>
 struct Walk {
-  Walk(const std::vector<Axis>& axes, const Place<Index>& first) : origin(first) {
+  Walk(const std::vector<WalkAxis>& axes, const ElementPlace<Index>& first) : origin(first) {
     std::int64_t run = 1;
-    for (const Axis& axis : axes) {
+    for (const WalkAxis& axis : axes) {
       sizes[dims] = Divisor<Index>(axis.size);
       steps[dims++] = step_of<Index>(axis);
       if (axis.stride == run && static_cast<Index>(run) == count) run *= axis.size;
@@ -102,8 +102,8 @@ struct Walk {
     run_length = static_cast<Index>(run);
   }
 
-  [[nodiscard]] __host__ __device__ Place<Index> locate(Index ordinal) const {
-    Place<Index> place = origin;
+  [[nodiscard]] __host__ __device__ ElementPlace<Index> locate(Index ordinal) const {
+    ElementPlace<Index> place = origin;
     for (int dim = 0; dim + 1 < dims; ++dim) {
       const Index rest = sizes[dim].quotient(ordinal);
       place = place.moved(steps[dim], ordinal - rest * sizes[dim].value);
@@ -112,9 +112,9 @@ struct Walk {
     return place.moved(steps[dims - 1], ordinal);
   }
 
-  Place<Index> origin;
+  ElementPlace<Index> origin;
   Divisor<Index> sizes[most_walked_dims];
-  Place<Index> steps[most_walked_dims];
+  ElementPlace<Index> steps[most_walked_dims];
   int dims = 0;
   Index count = 1;
   Index run_length = 1;
@@ -124,8 +124,8 @@ struct Walk {
 struct Occupancy {
   static constexpr std::int64_t nobody = -1;
 
-  explicit Occupancy(const std::vector<Axis>& all) {
-    for (const Axis& axis : all) {
+  explicit Occupancy(const std::vector<WalkAxis>& all) {
+    for (const WalkAxis& axis : all) {
       if (axis.stride == 0) {
         broadcast_index += (axis.size - 1) * axis.logical;
       } else {
@@ -150,7 +150,7 @@ struct Occupancy {
         ++dim;
         continue;
       }
-      const Axis& axis = axes[dim];
+      const WalkAxis& axis = axes[dim];
       const std::int64_t most = descends ? position / axis.stride : 0;
       const std::int64_t change = !descends ? -1 : most < axis.size ? most : axis.size - 1;
       coordinates[dim] = (descends ? 0 : coordinates[dim]) + change;
@@ -166,7 +166,7 @@ struct Occupancy {
     return best;
   }
 
-  Axis axes[most_walked_dims]{};
+  WalkAxis axes[most_walked_dims]{};
   std::int64_t inner_spans[most_walked_dims]{};
   int dims = 0;
   std::int64_t span = 1;

@@ -4,6 +4,9 @@
 #include <cstdint>
 #include <stridecheck/kernels.cuh>
 #include <stridecheck/large_cases.cuh>
+// These come after the kernels, whose own names must not hide theirs.
+#include <stridecheck/judge/judge.hpp>
+#include <stridecheck/suites/training/structure.hpp>
 
 using namespace stridecheck;
 

@@ -15,6 +15,7 @@ class Engine:
             "compute_dtypes": ["float16", "bfloat16"],
             "optimizers": ["sgd", "adam", "adamw"],
             "spreads_buffers": False,
+            "dimensions": ["rate_schedule"],
         }
 
     def __init__(self, model, plan, group):

@@ -22,7 +22,7 @@ def observe(reports: Iterable[dict[str, Any]]) -> Observation:
                     observation.tensors[f"{snapshot}/{item}/{index}"] = tensor.detach().to_dense().clone()
         observation.notes["steps"][str(snapshot)] = notes_of(report)
         if "placements" in report:
-            observation.notes["placements"] = report["placements"]
+            observation.notes.setdefault("placements", {})[str(snapshot)] = report["placements"]
     return observation
 
 

@@ -99,6 +99,11 @@ inline void draw_huge_size(Choices& choices, CollectiveCase& call, std::int64_t 
   repair(Trait::overlap);
   if (case_bytes(call) > 3 * bytes * call.world) repair(Trait::gaps);
   if (!kernels_can_check(call)) call.reduce_op = ReduceOp::sum;
+  // A float8 sum over many ranks rounds, so the case takes an integer of the same size.
+  if (!kernels_can_check(call)) {
+    call.dtype = Dtype::uint8;
+    normalise_call(call);
+  }
 }
 
 inline CollectiveCase draw_collective(Choices& choices, Operation operation, int world) {

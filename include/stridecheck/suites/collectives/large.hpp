@@ -19,8 +19,7 @@ inline bool kernels_can_check(const CollectiveCase& call) {
   if (std::ranges::any_of(call.layouts, overlaps) || call.sequence != Sequence{}) return false;
   if (!signature(call.operation).reduces) return true;
   const bool truncates = call.reduce_op.kind == ReduceOp::avg && !is_floating(call.dtype);
-  constexpr int most_terms = 8;
-  return reduces_exactly(call) && !truncates && call.world <= most_terms;
+  return reduces_exactly(call) && !truncates;
 }
 
 /// Smaller cases go to the driver whole, which can then tell more of a failure.

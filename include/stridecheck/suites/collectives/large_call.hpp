@@ -13,6 +13,10 @@
 #include <utility>
 #include <vector>
 
+#ifdef STRIDECHECK_WITH_NCCL
+#include <c10/cuda/CUDACachingAllocator.h>
+#endif
+
 namespace stridecheck::detail {
 
 /// One rank's tensors of a large case. Kernels fill and check them, and only what was wrong leaves the rank.

@@ -58,7 +58,7 @@ class CollectiveReference {
   [[nodiscard]] const CollectiveCase& call() const { return call_; }
 
  private:
-  /// The last rank's inputs: one flat piece for everyone, or one for each rank.
+  /// The inputs of the rank that was just added: one flat piece for everyone, or one for each rank.
   [[nodiscard]] std::vector<HostTensor> offered_pieces(int rank) const {
     std::vector<HostTensor> pieces;
     for (const auto& [buffer, before, after] : ranks_.back()) {

@@ -25,7 +25,7 @@ struct CheckpointCases : ComponentCases<CheckpointCases, CheckpointCase> {
   }
 
   static std::vector<ShrinkPass<Case>> shrink_passes(const Case& drawn) {
-    return smaller_lists(drawn, &Case::tensors, settle);
+    return smaller_lists(drawn, &Case::tensors, normalise_case);
   }
 
   static std::vector<Feature<Case>> features(const Case& drawn) {
@@ -35,7 +35,7 @@ struct CheckpointCases : ComponentCases<CheckpointCases, CheckpointCase> {
     add_size_features(features, drawn);
     features.add(drawn.world_before.has_value(), "more_ranks", [](Case& c) { c.world_before.reset(); });
     features.add(drawn.world_after.has_value(), "fewer_ranks", [](Case& c) { c.world_after.reset(); });
-    return features.take(settle);
+    return features.take(normalise_case);
   }
 
   static std::vector<std::string> describe(const Case& drawn) {

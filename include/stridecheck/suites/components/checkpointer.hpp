@@ -80,7 +80,7 @@ struct CheckpointerProperty : CheckpointCases {
     return whole.initial_values().slice(0, rank * rows, (rank + 1) * rows);
   }
 
-  /// Poisoned.
+  /// A rank's shards. They start with poison in them, so that one that is never loaded shows.
   struct Shards {
     std::vector<GuardedTensor> guarded;
     std::vector<at::Tensor> tensors;

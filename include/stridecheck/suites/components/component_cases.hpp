@@ -25,7 +25,7 @@ struct ComponentCases {
 
   static Case read_case(const Json& json) {
     Case stored = read_record_case<Case>(json);
-    require_normal(stored, settle);
+    require_normal(stored, normalise_case);
     return stored;
   }
 
@@ -41,7 +41,7 @@ struct ComponentCases {
     return largest;
   }
 
-  static void settle(Case& drawn) { normalise(drawn); }
+  static void normalise_case(Case& drawn) { normalise(drawn); }
 
   /// The first line of a description, without the members that `left_out` names.
   static std::string heading(const Case& drawn, std::initializer_list<const char*> left_out) {

@@ -128,7 +128,7 @@ struct EmbeddingCases : ComponentCases<EmbeddingCases, EmbeddingCase> {
   static Case read_case(const Json& json) {
     Case stored = read_record_case<Case>(json);
     stored.cross_entropy = lowercase(Field(json, "case").at("operation").text()) == "cross_entropy";
-    require_normal(stored, settle);
+    require_normal(stored, normalise_case);
     return stored;
   }
 

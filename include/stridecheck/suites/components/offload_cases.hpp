@@ -41,7 +41,7 @@ struct OffloadCases : ComponentCases<OffloadCases, OffloadCase> {
   }
 
   static std::vector<ShrinkPass<Case>> shrink_passes(const Case& drawn) {
-    return smaller_lists(drawn, &Case::actions, settle);
+    return smaller_lists(drawn, &Case::actions, normalise_case);
   }
 
   static std::optional<Case> steadied(const Case& drawn, Device device) {
@@ -64,7 +64,7 @@ struct OffloadCases : ComponentCases<OffloadCases, OffloadCase> {
     add_timing_features(drawn, [&](auto... feature) { features.add(feature...); });
     Case apart = drawn;
     features.add(give_each_store_its_own_key(apart), "reused_key", give_each_store_its_own_key);
-    return features.take(settle);
+    return features.take(normalise_case);
   }
 
   static std::vector<std::string> describe(const Case& drawn) {

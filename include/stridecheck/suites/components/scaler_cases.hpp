@@ -33,7 +33,7 @@ struct ScalerCases : ComponentCases<ScalerCases, ScalerCase> {
   }
 
   static std::vector<ShrinkPass<Case>> shrink_passes(const Case& drawn) {
-    ShrinkList<Case> shrinks(drawn, settle);
+    ShrinkList<Case> shrinks(drawn, normalise_case);
     shrinks.begin_pass("items");
     shrinks.offer_removals(&Case::steps);
     shrinks.offer_removals(&Case::gradients);
@@ -84,7 +84,7 @@ struct ScalerCases : ComponentCases<ScalerCases, ScalerCase> {
           name_in_list(kind), [kind](const ScalerStep& step) { return step.spike && step.spike->kind == kind; },
           [](ScalerStep& step) { step.spike->kind = SpikeKind::inf; });
     }
-    return features.take(settle);
+    return features.take(normalise_case);
   }
 
   static std::vector<std::string> describe(const Case& drawn) {

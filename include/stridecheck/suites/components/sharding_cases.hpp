@@ -25,7 +25,7 @@ struct ShardingCases : ComponentCases<ShardingCases, ShardingCase> {
   }
 
   static std::vector<ShrinkPass<Case>> shrink_passes(const Case& drawn) {
-    ShrinkList<Case> shrinks(drawn, settle);
+    ShrinkList<Case> shrinks(drawn, normalise_case);
     shrinks.begin_pass("items");
     shrinks.offer_removals(&Case::parameters);
     shrinks.offer_fewer_ranks();
@@ -42,7 +42,7 @@ struct ShardingCases : ComponentCases<ShardingCases, ShardingCase> {
     add_dtype_features(features, drawn);
     add_size_features(features, drawn);
     features.add(drawn.aligned_elements > 1, "alignment", [](Case& c) { c.aligned_elements = 1; });
-    return features.take(settle);
+    return features.take(normalise_case);
   }
 
   static std::vector<std::string> describe(const Case& drawn) {

@@ -17,11 +17,12 @@ class SnapshotComparison {
  public:
   SnapshotComparison(const TrainingCase& drawn, const ModelOutline& model, const TrainingRequirements& right,
                      const HostObservations& observations, std::size_t snapshot)
-      : model_(model),
+      : drawn_(drawn),
+        model_(model),
         right_(right),
         observations_(observations),
         snapshot_(snapshot),
-        mesh_(drawn.mesh_at(std::max(static_cast<int>(snapshot) - 1, 0))),
+        mesh_(mesh_of(snapshot)),
         judge_(mesh_, observations) {
     for (int rank = 0; rank < mesh_.world(); ++rank) {
       if (observations[static_cast<std::size_t>(rank)]) returned_.push_back(rank);
@@ -44,13 +45,24 @@ class SnapshotComparison {
   }
   [[nodiscard]] bool is_skipped() const { return right_.report(snapshot_).at("skipped") == true; }
 
-  /// An engine that does not say how it holds its parameters reports them whole.
-  [[nodiscard]] Placements placements_of(std::size_t place) const {
+  [[nodiscard]] Mesh mesh_of(std::size_t snapshot) const {
+    return drawn_.mesh_at(std::max(static_cast<int>(snapshot) - 1, 0));
+  }
+
+  /// An engine that does not say how it holds its parameters reports them whole. A resumed one may hold them otherwise.
+  [[nodiscard]] Placements placements_of(std::size_t snapshot, std::size_t place) const {
     const Json& notes = seen(returned_.front()).notes;
-    if (!notes.contains("placements")) return {};
-    const std::vector<Field> listed = Field(notes["placements"], "placements()").items();
+    const std::string key = std::to_string(snapshot);
+    if (!notes.contains("placements") || !notes["placements"].contains(key)) return {};
+    const std::vector<Field> listed = Field(notes["placements"][key], "placements()").items();
     if (listed.size() != model_.parameters.size()) throw Error("placements() must have one item for each parameter");
     return read_placements(listed[place]);
+  }
+
+  [[nodiscard]] Requirement placed_weight(std::size_t snapshot, std::size_t place) const {
+    Requirement required = right_.weight(snapshot, place);
+    required.placements = placements_of(snapshot, place);
+    return required;
   }
 
   void record(const std::optional<Difference>& difference, const std::string& what) {
@@ -66,7 +78,7 @@ class SnapshotComparison {
   void check_step() {
     for (const int rank : returned_) check_report(rank);
     if (is_skipped()) return;
-    for (std::size_t place = 0; place < model_.parameters.size() && !first_; ++place) check_gradient(place);
+    check_gradients();
     for (const int rank : returned_) {
       if (first_ || !report_of(rank).contains("gradient_norm")) continue;
       const HostTensor norm = HostTensor::of_numbers({}, {report_of(rank)["gradient_norm"].get<double>()});
@@ -90,27 +102,27 @@ class SnapshotComparison {
     }
   }
 
-  void check_gradient(std::size_t place) {
-    const auto has_gradients = [&](int rank) { return report_of(rank).at("has_gradients") == true; };
-    Requirement required = right_.gradient(snapshot_, place);
-    required.placements = placements_of(place);
-    std::optional<Difference> difference;
-    if (std::ranges::all_of(returned_, has_gradients)) {
-      difference = judge_.check(required);
-    } else if (required.placements.empty()) {
-      // Some engines gather the gradients on one rank alone.
-      for (const int rank : returned_) {
-        if (!difference && has_gradients(rank)) difference = judge_.check_on(rank, required);
-      }
+  /// Some engines gather the gradients on one rank alone, and a stage may have none. Such ranks are left out.
+  void check_gradients() {
+    HostObservations with_gradients = observations_;
+    for (const int rank : returned_) {
+      if (report_of(rank).at("has_gradients") != true) with_gradients[static_cast<std::size_t>(rank)].reset();
     }
+    Judge judge(mesh_, with_gradients);
+    for (std::size_t place = 0; place < model_.parameters.size() && !first_; ++place) check_gradient(judge, place);
+  }
+
+  void check_gradient(Judge& judge, std::size_t place) {
+    Requirement required = right_.gradient(snapshot_, place);
+    required.placements = placements_of(snapshot_, place);
+    const std::optional<Difference> difference = judge.check(required);
     record(difference, "gradient of " + model_.parameters[place].name);
     if (difference && difference->got.defined())
       add_pattern("gradient", difference->got.numbers(), required.right.value.numbers(), place);
   }
 
   void check_weight(std::size_t place) {
-    Requirement required = right_.weight(snapshot_, place);
-    required.placements = placements_of(place);
+    const Requirement required = placed_weight(snapshot_, place);
     const auto difference = judge_.check(required);
     record(difference, model_.parameters[place].name);
     if (difference && difference->got.defined() && snapshot_ > 0) {
@@ -120,23 +132,29 @@ class SnapshotComparison {
     }
     // Being within the bound is not enough for what must be a copy.
     const std::size_t owner = model_.parameters[place].owner;
-    if (owner != place && placements_of(owner) == required.placements)
-      check_copies(place, observed_name(snapshot_, "weight", owner),
-                   "no longer tied to " + model_.parameters[owner].name);
-    if (is_skipped()) check_copies(place, observed_name(snapshot_ - 1, "weight", place), "changed in a skipped step");
+    if (owner != place) check_equal(place, snapshot_, owner, "no longer tied to " + model_.parameters[owner].name);
+    if (is_skipped()) check_equal(place, snapshot_ - 1, place, "changed in a skipped step");
   }
 
-  /// On each rank that has both, the weight must equal the tensor named `original`.
-  void check_copies(std::size_t place, const std::string& original, const std::string& problem) {
-    for (const int rank : returned_) {
-      const HostTensor copy = seen(rank).find(observed_name(snapshot_, "weight", place));
-      const HostTensor other = seen(rank).find(original);
-      if (first_ || !copy.defined() || !other.defined() || copy.shape() != other.shape()) continue;
-      if (const auto difference = judge_.check_value(rank, copy, {other}))
-        record(Difference{rank, problem, difference->lines}, model_.parameters[place].name);
+  /// One whole copy of a weight. Any will do, because the copies have been compared with each other.
+  [[nodiscard]] Copy whole_weight(std::size_t snapshot, std::size_t place) const {
+    for (const Copy& copy : Judge(mesh_of(snapshot), observations_).copies_of(placed_weight(snapshot, place))) {
+      if (copy.tensor.defined()) return copy;
     }
+    return {};
   }
 
+  /// The weight must equal another. Wholes are compared, since a rank may hold other pieces of the two.
+  void check_equal(std::size_t place, std::size_t other_snapshot, std::size_t other_place, const std::string& problem) {
+    if (first_) return;
+    const Copy weight = whole_weight(snapshot_, place);
+    const Copy other = whole_weight(other_snapshot, other_place);
+    if (!weight.tensor.defined() || !other.tensor.defined()) return;
+    if (const auto difference = judge_.check_value(weight.rank, weight.tensor, {other.tensor}))
+      record(Difference{weight.rank, problem, difference->lines}, model_.parameters[place].name);
+  }
+
+  const TrainingCase& drawn_;
   const ModelOutline& model_;
   const TrainingRequirements& right_;
   const HostObservations& observations_;

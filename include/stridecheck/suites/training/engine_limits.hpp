@@ -38,12 +38,11 @@ inline std::vector<std::string> every_training_feature(const EngineSpec& spec) {
 
 /// A misspelt name would otherwise be silent: its condition would never hold, or its dimension never be drawn.
 inline void require_known_names(const EngineSpec& spec) {
-  constexpr std::array<std::string_view, 5> suites{"sharding", "offload", "loss-scaling", "embedding", "checkpoint"};
   const std::vector<std::string> features = every_training_feature(spec);
   for (const EngineOption& option : spec.options) {
     require_known_features(option.needs, features, cat("what the option ", option.name, " needs"));
-    if (!option.suite.empty() && !contains(suites, option.suite))
-      throw Error(cat("in the option ", option.name, ": ", unknown_name("suite", option.suite, suites)));
+    if (!option.suite.empty() && !contains(training_suite_names, option.suite))
+      throw Error(cat("in the option ", option.name, ": ", unknown_name("suite", option.suite, training_suite_names)));
     if (option.is_path && option.values.empty())
       throw Error(cat("the option ", option.name, " is a path; list its values"));
   }

@@ -89,7 +89,8 @@ inline void draw_options(TrainingDraw& draw, std::vector<std::string> (*features
   const auto pins = std::exchange(draw.drawn.engine, {});
   for (const EngineOption& option : draw.spec.options) {
     Json value = pins.contains(option.name) ? pins.at(option.name) : Json();
-    const bool is_drawn = is_pinned ? value == "auto" : option.is_path || draw.leaning(option.suite, 80, 35);
+    const int percent = option.suite == draw.suite ? 80 : 35;
+    const bool is_drawn = is_pinned ? value == "auto" : option.is_path || draw.choices.percent(percent);
     if (is_drawn) {
       const bool has_effect = option.needs.empty() || holds(option.needs, features_of(draw.drawn));
       value = has_effect ? draw_option_value(draw, option) : Json();

@@ -41,10 +41,9 @@ inline std::string run_engine(Rank& everyone, const TrainingCase& drawn, EngineF
   const auto record_state = [&](int snapshot) {
     record_tensors(observation, static_cast<std::size_t>(snapshot), "weight", engine->weights());
     record_tensors(observation, static_cast<std::size_t>(snapshot), "buffer", model.buffers);
+    for (const Placements& placements : engine->placements())
+      observation.notes["placements"][std::to_string(snapshot)].push_back(placements_json(placements));
   };
-  observation.notes.erase("placements");
-  for (const Placements& placements : engine->placements())
-    observation.notes["placements"].push_back(placements_json(placements));
   if (resumes) {
     engine->load(saved);
   } else {

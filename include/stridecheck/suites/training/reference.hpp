@@ -36,7 +36,7 @@ inline HostObservation observation_of(const Trace& trace) {
 inline ReferenceRuns libtorch_reference(const TrainingCase& drawn, at::Device device) {
   reject_bad_input(drawn);
   const AutogradScope scope;
-  // A perturbed run needs no GPU kernel's rounding, so it is made on the CPU.
+  // A perturbed run is made on the CPU, because it computes in float64 and does its own rounding.
   const auto perturb = [&drawn](const HostObservation& plain, int number) {
     const AutogradScope scope_of_run;
     return observation_of(OneDeviceRun(drawn, at::kCPU, OneDeviceRun::Perturbation{skips_in(plain), number}).run());

@@ -45,7 +45,7 @@ struct Spike {
   SpikeKind kind = SpikeKind::inf;
   int rank = 0;
   int tensor = 0;   ///< In a training case, the layer whose first parameter it is.
-  int element = 0;  ///< Counted round and round.
+  int element = 0;  ///< It is taken modulo the tensor's element count.
   int micro_batch = 0;
 
   bool operator==(const Spike&) const = default;

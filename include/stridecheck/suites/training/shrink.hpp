@@ -7,23 +7,31 @@
 
 namespace stridecheck::detail {
 
-inline void settle_for_engine(TrainingCase& drawn) {
+inline void normalise_for_engine(TrainingCase& drawn) {
   normalise(drawn);
   restrict_to_engine(drawn);
 }
 
+/// A repair may leave a batch with nothing to train, as when it takes the bias from a layer whose weight is frozen.
+inline void give_every_batch_something_to_train(TrainingCase& repaired) {
+  if (every_batch_trains_something(repaired)) return;
+  for (Step& step : repaired.steps) step.unused.clear();
+  if (every_batch_trains_something(repaired)) return;
+  for (Layer& layer : repaired.layers) {
+    for (ParameterSpec& spec : layer.parameters) spec.frozen = false;
+  }
+}
+
 inline std::vector<Feature<TrainingCase>> training_features(const TrainingCase& drawn) {
   return unrestricted_features(drawn).take([](TrainingCase& repaired) {
-    settle_for_engine(repaired);
-    // A repair may leave a batch with nothing to train, as when it removes a tie.
-    if (every_batch_trains_something(repaired)) return;
-    for (Step& step : repaired.steps) step.unused.clear();
+    normalise_for_engine(repaired);
+    give_every_batch_something_to_train(repaired);
   });
 }
 
 /// There is one pass for each dimension that shrinks.
 inline std::vector<ShrinkPass<TrainingCase>> smaller_trainings(const TrainingCase& drawn) {
-  TrainingShrinks shrinks(drawn, settle_for_engine);
+  TrainingShrinks shrinks(drawn, normalise_for_engine);
   const std::vector<Dimension>& table = training_dimensions();
   for (auto dimension = table.rbegin(); dimension != table.rend(); ++dimension) {
     if (dimension->shrink == nullptr) continue;

@@ -67,7 +67,7 @@ def softmax_with_rounded_terms(rounded: Callable[[torch.Tensor], torch.Tensor]) 
     def softmax(scores: torch.Tensor, dim: int, dtype: torch.dtype | None = None) -> torch.Tensor:
         # The dtype is ignored, because a run that rounds these terms stays in float64.
         powers = (scores - scores.detach().amax(dim, keepdim=True)).exp()
-        # The denominator comes first, because that is the order in which GCC evaluates the C++ reference.
+        # The denominator comes first, as in the C++ reference, so that both draw the same signs.
         denominator = rounded(powers.sum(dim, keepdim=True))
         return rounded(powers) / denominator
 

@@ -1,9 +1,9 @@
 """A run that shows how far rounding can move the result.
 
 It keeps masters and sums in float64, and follows the skips of the plain run. Unless it is number 0, it nudges each
-value up or down at random by as much as the case's dtypes may round it. That amount is the nudge's reach.
+value up or down at random by as much as the case's dtypes may round it. That amount is the nudge's amplitude.
 
-A generated model computes in float64 on the CPU. Its nudges have the same reach, order and signs as those of the C++
+A generated model computes in float64 on the CPU. Its nudges have the same amplitude, order and signs as those of the C++
 reference, so both give a case the same bounds. A user's model computes in its own dtype and on its own device, with
 its own kernels, because its code may not run in float64 and its dropout masks must stay the same.
 """
@@ -98,8 +98,8 @@ class PerturbedRun(Run):
                 continue
             relative = max(map(relative_rounding, weight.gradient_dtypes))
             absolute = max(cancellation, *map(smallest_subnormal, weight.gradient_dtypes))
-            reach = (sums.magnitudes[weight] * (relative / 2) + absolute) * additions
-            sums.gradients[weight] = self.nudged(sums.gradients[weight], reach)
+            amplitude = (sums.magnitudes[weight] * (relative / 2) + absolute) * additions
+            sums.gradients[weight] = self.nudged(sums.gradients[weight], amplitude)
 
     def cancellation_error(self, sums: StepSums) -> float:
         """A gradient that comes out of cancellation has an error that is set by the size of the other gradients."""
@@ -115,8 +115,8 @@ class PerturbedRun(Run):
         gradient_size = gradient.abs() + before.abs() * self.plan.weight_decay
         gradient = self.nudged(gradient, gradient_size * (rounding * ROUNDINGS_IN_AN_UPDATE))
         after = weight.optimizer.updated(before, gradient, rate)
-        reach = (before.abs() + (after - before).abs() * ROUNDINGS_IN_AN_UPDATE) * rounding
-        weight.master = self.nudged(after, reach)
+        amplitude = (before.abs() + (after - before).abs() * ROUNDINGS_IN_AN_UPDATE) * rounding
+        weight.master = self.nudged(after, amplitude)
 
     def visible_weights(self) -> ByWeight:
         return {weight: weight.master for weight in self.weights}
@@ -132,7 +132,7 @@ class PerturbedRun(Run):
     def rounded(self, value: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         return self.nudged(value, value.detach().abs() * relative_rounding(dtype))
 
-    def nudged(self, value: torch.Tensor, reach: torch.Tensor) -> torch.Tensor:
+    def nudged(self, value: torch.Tensor, amplitude: torch.Tensor) -> torch.Tensor:
         if self.number == 0:
             return value
-        return value + reach * self.signs.draw(value.shape).to(value.device)
+        return value + amplitude * self.signs.draw(value.shape).to(value.device)

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
 #include <optional>
 #include <stridecheck/search/edit_list.hpp>
 #include <stridecheck/suites/training/engine_spec.hpp>
@@ -15,6 +17,19 @@ using TrainingFeatures = FeatureList<TrainingCase>;
 using TrainingShrinks = ShrinkList<TrainingCase>;
 using Conditions = std::vector<Condition>;
 
+inline constexpr std::array<std::string_view, 5> training_suite_names{"sharding", "offload", "loss-scaling",
+                                                                      "embedding", "checkpoint"};
+
+/// The name of a training suite, as a literal. A misspelt one does not compile.
+struct SuiteName {
+  // NOLINTNEXTLINE(google-explicit-constructor): a literal converts, so that the dimensions read well
+  consteval SuiteName(const char* literal)
+      : text(training_suite_names.at(static_cast<std::size_t>(
+            std::ranges::find(training_suite_names, std::string_view(literal)) - training_suite_names.begin()))) {}
+
+  std::string_view text;
+};
+
 /// A training case while it is being drawn. Every suite draws every dimension, and leans toward its own path.
 struct TrainingDraw {
   Choices& choices;
@@ -24,8 +39,8 @@ struct TrainingDraw {
   TrainingCase drawn{};
 
   /// True with one chance in the suite `favoured_in`, and with another in any other.
-  bool leaning(std::string_view favoured_in, int percent_there, int percent_elsewhere) {
-    return choices.percent(favoured_in == suite ? percent_there : percent_elsewhere);
+  bool leaning(SuiteName favoured_in, int percent_there, int percent_elsewhere) {
+    return choices.percent(favoured_in.text == suite ? percent_there : percent_elsewhere);
   }
 
   std::optional<Dtype> maybe_one_of(const std::vector<Dtype>& dtypes, bool wanted) {
