@@ -146,7 +146,7 @@ TEST_CASE("the README's faulty broadcast gives a finding, which every report has
   CHECK(result.problem.empty());
   CHECK(result.count(Verdict::mismatch) > 0);
   CHECK(result.target.subject == "consumer::ForgetfulBroadcast");
-  const Finding& finding = finding_in(result, "broadcast");
+  const Finding finding = finding_in(result, "broadcast");
   CHECK(std::filesystem::exists(finding.case_file));
 
   std::ostringstream text;
@@ -281,14 +281,14 @@ TEST_CASE("every optional member of a property is used") {
   CHECK(result.coverage.contains("kind/plain"));
   check_calls({"declared", "enlarged", "admit"});
 
-  const Finding& faulty = finding_in(result, "faulty");
+  const Finding faulty = finding_in(result, "faulty");
   CHECK(faulty.outcome.summary == "the wrong answer");
   CHECK(faulty.trigger == Names{"red", "round"});
   CHECK(faulty.description == Names{"a faulty errand"});
   CHECK(faulty.elements == 5);
   CHECK(faulty.world == 3);
 
-  const Finding& racy = finding_in(result, "racy");
+  const Finding racy = finding_in(result, "racy");
   CHECK(racy.witness.at("steady").get<bool>());
   CHECK_FALSE(racy.flaky());
 }
