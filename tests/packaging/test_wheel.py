@@ -102,7 +102,7 @@ def test_another_python_sees_none_of_the_packages_beside_the_wheel(tmp_path, run
     commands = install_wheel(tmp_path / "other", with_torch=False)
     (site_packages(commands.parent) / "torch.py").write_text("raise SystemExit('this is the wrong PyTorch')")
     output = run(commands / "stridecheck", "replay", STRIDES, "--known", "none", "--python", sys.executable, status=1)
-    assert "NEW" in output
+    assert "FAILED: 1 case" in output
 
 
 def test_a_lost_driver_is_named_with_the_remedy(tmp_path, run):
@@ -111,8 +111,9 @@ def test_a_lost_driver_is_named_with_the_remedy(tmp_path, run):
     assert "--force-reinstall" in run(commands / "stridecheck", "list", status=2)
 
 
-def test_both_editions_list_the_same_suites(commands, run):
+def test_both_editions_list_the_same_suites(commands, run, tmp_path):
     def suites(program):
-        return json.loads(run(program, "list", "--json", "-", "--python", sys.executable))["suites"]
+        run(program, "list", "--json", "list.json", "--python", sys.executable)
+        return json.loads((tmp_path / "list.json").read_text())["suites"]
 
     assert suites(commands / "stridecheck") == suites(BUILD / "bin/stridecheck")

@@ -34,17 +34,18 @@ class SecondStream {
   c10::Stream own_;
 };
 
+// It gathers, because the test has one rank, and there nearly every reduction leaves its tensor as it was.
 template <Race race>
-struct StreamedAllReduce {
-  explicit StreamedAllReduce(stridecheck::Rank& rank) : safe(rank.group()), second(rank.device()) {}
+struct StreamedAllGather {
+  explicit StreamedAllGather(stridecheck::Rank& rank) : safe(rank.group()), second(rank.device()) {}
 
   static stridecheck::Contract<stridecheck::CollectiveCase> contract(stridecheck::Device /*device*/) { return {}; }
 
-  void all_reduce(at::Tensor& tensor, stridecheck::ReduceOp op) const {
+  void all_gather_into_tensor(at::Tensor& output, const at::Tensor& input) const {
     if (race != Race::misses_stream_wait) SecondStream::order(second.current(), second.own());
     {
       const c10::StreamGuard guard(second.own());
-      safe.all_reduce(tensor, op);
+      safe.all_gather_into_tensor(output, input);
     }
     SecondStream::order(second.own(), second.current());
   }

@@ -103,7 +103,7 @@ TEST_CASE("planted offload faults are caught", "[planted][training]") {
 
 TEST_CASE("planted stream races are caught by drawn timing, and their twins pass", "[planted][races][gpu]") {
   using enum planted::Race;
-  using planted::StreamedAllReduce;
+  using planted::StreamedAllGather;
   using planted::StreamedOffloader;
   if (stridecheck::detail::usable_gpus() == 0) SKIP("there is no GPU, or this build has no NCCL");
   const ScratchFolder folder;
@@ -121,12 +121,12 @@ TEST_CASE("planted stream races are caught by drawn timing, and their twins pass
     CHECK(racy(again).new_findings() == 20);
     CHECK_THAT(twin(again), stridecheck::Passes());
   };
-  expect_race(stridecheck::check_collectives<StreamedAllReduce<misses_stream_wait>>,
-              stridecheck::check_collectives<StreamedAllReduce<none>>, "late_inputs");
+  expect_race(stridecheck::check_collectives<StreamedAllGather<misses_stream_wait>>,
+              stridecheck::check_collectives<StreamedAllGather<none>>, "late_inputs");
   expect_race(check_offload<StreamedOffloader<reads_host_early>>, check_offload<StreamedOffloader<none>>,
               "accumulation");
   expect_race(check_offload<StreamedOffloader<frees_too_soon>>, check_offload<StreamedOffloader<none>>, "late_streams");
-  CHECK_THAT(stridecheck::check_collectives<StreamedAllReduce<none>>(options), stridecheck::Passes());
+  CHECK_THAT(stridecheck::check_collectives<StreamedAllGather<none>>(options), stridecheck::Passes());
   CHECK_THAT(check_offload<StreamedOffloader<none>>(options), stridecheck::Passes());
 }
 
