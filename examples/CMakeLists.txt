@@ -2,7 +2,7 @@
 stridecheck_catch2_test(example_subjects
   catch2_subject.cpp engine.cpp sharder.cpp offloader.cpp scaler.cpp embedding.cpp checkpointer.cpp)
 target_link_libraries(example_subjects PRIVATE own_torch stridecheck::compiled)
-target_compile_options(example_subjects PRIVATE -O0)
+target_precompile_headers(example_subjects REUSE_FROM torch_tests)
 set_target_properties(example_subjects PROPERTIES UNITY_BUILD ON)
 
 set(programs own_property kernel_layouts)

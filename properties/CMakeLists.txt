@@ -2,6 +2,7 @@ stridecheck_catch2_test(properties collectives.cpp training.cpp)
 target_include_directories(properties PRIVATE ${PROJECT_SOURCE_DIR}/harness)
 target_link_libraries(properties PRIVATE own_torch stridecheck::compiled large_cases)
 target_precompile_headers(properties REUSE_FROM torch_tests)
+set_target_properties(properties PROPERTIES UNITY_BUILD ON)
 stridecheck_gpu_test(properties)
 
 stridecheck_catch2_test(regressions regressions.cpp)

@@ -20,16 +20,22 @@ stridecheck_catch2_test(core_tests
   core/files_test.cpp core/judge_test.cpp core/launcher_test.cpp core/layout_test.cpp core/ranks_test.cpp
   core/search_test.cpp core/seating_test.cpp core/values_test.cpp)
 target_link_libraries(core_tests PRIVATE stridecheck_compiled_core)
+# Reading the headers is most of a test file's compile time, so several files are compiled as one.
+set_target_properties(core_tests PROPERTIES UNITY_BUILD ON)
+set_source_files_properties(core/search_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The references in Python are reached through two of the program's own files.
 stridecheck_catch2_test(torch_tests
-  torch/collective_case_test.cpp torch/collective_faults_test.cpp torch/interface_test.cpp
-  torch/python_reference_test.cpp torch/training_case_test.cpp torch/training_faults_test.cpp
+  torch/collective_faults_test.cpp torch/interface_test.cpp torch/training_faults_test.cpp
+  torch/collective_case_test.cpp torch/python_reference_test.cpp torch/training_case_test.cpp
   "$<FILTER:$<TARGET_OBJECTS:driver_objects>,INCLUDE,bridge/(host|interpreter)>")
 target_include_directories(torch_tests PRIVATE ${PROJECT_SOURCE_DIR}/harness)
 target_link_libraries(torch_tests PRIVATE own_torch stridecheck::compiled large_cases)
 stridecheck_gpu_test(torch_tests)
-target_precompile_headers(torch_tests PRIVATE <stridecheck/tensor/process_group.hpp> <nlohmann/json.hpp>)
+set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 3)
+# LibTorch's own headers must come before any `using namespace stridecheck`, because both have a `Device`.
+target_precompile_headers(torch_tests PRIVATE <stridecheck/tensor/process_group.hpp> <nlohmann/json.hpp>
+  <torch/csrc/jit/serialization/pickle.h> <torch/optim/adam.h> <torch/optim/adamw.h> <torch/optim/sgd.h>)
 
 # Its tests fail on purpose; program/test_check_macro.py runs it.
 add_executable(check_macro check_macro/catch2_first.cpp check_macro/catch2_then_safe.cpp

@@ -25,6 +25,9 @@ HostPtr start_python(Device device) {
   return std::make_shared<const PythonHost>("ddp", device, PythonOptions{python.text});
 }
 
+/// A GPU gets fewer cases, because each small case waits for it many times.
+int scaled_for(Device device, int count) { return device == Device::cuda ? count / 5 : count; }
+
 void check_agrees(const HostTensor& got, const RightValues& right) {
   REQUIRE(got.defined());
   REQUIRE(got.number_count() == right.value.number_count());
@@ -54,12 +57,12 @@ void check_reductions(Device device) {
   };
   const auto source = collectives_source(Collectives::declared<subjects::Safe>(), {});
   for (const int world : {1, 2, 3, max_world}) {
-    for_all_draws(*source, {world, device, "all_reduce"}, 100, [&](const AnyCase& drawn) {
+    for_all_draws(*source, {world, device, "all_reduce"}, scaled_for(device, 100), [&](const AnyCase& drawn) {
       const auto& call = drawn.as<CollectiveCase>();
       if (is_defined_on(call.reduce_op, call.dtype)) references_of(call, both);
     });
   }
-  CHECK(compared > 350);
+  CHECK(compared > scaled_for(device, 350));
 }
 
 void check_embeddings(Device device) {
@@ -67,7 +70,7 @@ void check_embeddings(Device device) {
   const auto source = source_of<EmbeddingCases>({{"resizes", true}}, {});
   int compared = 0;
   for (const std::string& operation : EmbeddingCases::operation_names()) {
-    for_all_draws(*source, {3, device, operation}, 100, [&](const AnyCase& any) {
+    for_all_draws(*source, {3, device, operation}, scaled_for(device, 100), [&](const AnyCase& any) {
       const auto& drawn = any.as<EmbeddingCase>();
       try {
         const Expectation right = EmbeddingProperty::reference(drawn, {3, reference_device(device)}).at(0);
@@ -81,7 +84,7 @@ void check_embeddings(Device device) {
       }
     });
   }
-  CHECK(compared > 150);
+  CHECK(compared > scaled_for(device, 150));
 }
 
 /// The plain runs are equal where the case is exact, and otherwise within the bound. So are the bounds, nearly.
@@ -111,17 +114,19 @@ void check_trainings(Device device) {
     const Json declared{{"engine", write_value(spec)},
                         {"resumes", true},
                         {"leanings", {"sharding", "loss-scaling", "embedding", "checkpoint"}}};
-    for_all_draws(*source_of<TrainingCases>(declared, {}), {with_quirks ? 3 : 2}, 150, [&](const AnyCase& any) {
-      const auto& drawn = any.as<TrainingCase>();
-      try {
-        const ReferenceRuns right = libtorch_reference(drawn, reference_device(device));
-        check_same_training(python_reference(host, drawn), right, drawn, /*with_bounds=*/++compared % 5 == 0);
-      } catch (const InvalidInput&) {
-        CHECK_THROWS_AS(python_reference(host, drawn), InvalidInput);
-      }
-    });
+    for_all_draws(*source_of<TrainingCases>(declared, {}), {with_quirks ? 3 : 2}, scaled_for(device, 150),
+                  [&](const AnyCase& any) {
+                    const auto& drawn = any.as<TrainingCase>();
+                    try {
+                      const ReferenceRuns right = libtorch_reference(drawn, reference_device(device));
+                      check_same_training(python_reference(host, drawn), right, drawn,
+                                          /*with_bounds=*/++compared % 5 == 0);
+                    } catch (const InvalidInput&) {
+                      CHECK_THROWS_AS(python_reference(host, drawn), InvalidInput);
+                    }
+                  });
   }
-  CHECK(compared > 250);
+  CHECK(compared > scaled_for(device, 250));
 }
 
 }  // namespace

@@ -39,14 +39,11 @@ Finding expect(Checker check, const std::string& cause, Verdict verdict = Verdic
   return finding;
 }
 
-template <EngineFault fault>
-using Engine = planted::Engine<fault>;
-
 }  // namespace
 
 TEST_CASE("the planted engines' common ground has no fault", "[training]") {
   const ScratchFolder folder;
-  CHECK_THAT(check_checkpoint<Engine<EngineFault::none>>(
+  CHECK_THAT(check_checkpoint<planted::Engine<EngineFault::none>>(
                  {.device = stridecheck::Device::cpu, .seed = 1, .cases = 100, .out = folder.path()}),
              stridecheck::Passes());
 }
@@ -61,18 +58,20 @@ TEST_CASE("planted sharding faults are caught", "[planted][training]") {
 }
 
 TEST_CASE("planted faults in a model's start are caught after initialisation", "[planted][training]") {
-  CHECK_THAT(expect(check_sharding<Engine<EngineFault::broadcasts_a_copy>>, "ranks_start_apart").outcome.summary,
-             ContainsSubstring("after initialisation, rank 1"));
-  CHECK_THAT(expect(check_sharding<Engine<EngineFault::leaves_buffers_apart>>, "buffered_probe").outcome.summary,
-             ContainsSubstring("buffer 0"));
+  CHECK_THAT(
+      expect(check_sharding<planted::Engine<EngineFault::broadcasts_a_copy>>, "ranks_start_apart").outcome.summary,
+      ContainsSubstring("after initialisation, rank 1"));
+  CHECK_THAT(
+      expect(check_sharding<planted::Engine<EngineFault::leaves_buffers_apart>>, "buffered_probe").outcome.summary,
+      ContainsSubstring("buffer 0"));
 }
 
 TEST_CASE("planted gradient faults are caught from the weights alone", "[planted][training]") {
-  expect(check_sharding<Engine<EngineFault::bfloat16_gradient_one_percent_off>>, "bfloat16|mixed_dtypes");
-  expect(check_sharding<Engine<EngineFault::doubles_gradients_under_adam>>, "adam", Verdict::mismatch, 100);
-  expect(check_embedding<Engine<EngineFault::unties>>, "tied");
+  expect(check_sharding<planted::Engine<EngineFault::bfloat16_gradient_one_percent_off>>, "bfloat16|mixed_dtypes");
+  expect(check_sharding<planted::Engine<EngineFault::doubles_gradients_under_adam>>, "adam", Verdict::mismatch, 100);
+  expect(check_embedding<planted::Engine<EngineFault::unties>>, "tied");
   const Finding summed =
-      expect(check_sharding<Engine<EngineFault::sums_instead_of_averaging>>, "", Verdict::mismatch, 10);
+      expect(check_sharding<planted::Engine<EngineFault::sums_instead_of_averaging>>, "", Verdict::mismatch, 10);
   CHECK_THAT(summed.outcome.details.back(), ContainsSubstring("pattern") && ContainsSubstring(" 2"));
 }
 
@@ -97,8 +96,8 @@ TEST_CASE("planted offload faults are caught", "[planted][training]") {
   expect(check_offload<planted::Offloader<overwrites_the_sum>>, "accumulation");
   expect(check_offload<planted::Offloader<adds_to_a_reused_buffer>>, "reused_key", Verdict::mismatch, 300);
   expect(check_offload<planted::Offloader<files_hold_half>>, "file");
-  expect(check_offload<Engine<EngineFault::offload_drops_first_micro_batch>>, "", Verdict::mismatch, 20);
-  expect(check_offload<Engine<EngineFault::offload_replays_stale_gradient>>, "unused");
+  expect(check_offload<planted::Engine<EngineFault::offload_drops_first_micro_batch>>, "", Verdict::mismatch, 20);
+  expect(check_offload<planted::Engine<EngineFault::offload_replays_stale_gradient>>, "unused");
 }
 
 TEST_CASE("planted stream races are caught by drawn timing, and their twins pass", "[planted][races][gpu]") {
@@ -138,10 +137,10 @@ TEST_CASE("planted loss-scaling faults are caught", "[planted][training]") {
   expect(check_loss_scaling<planted::Scaler<clips_before_unscaling>>, "clipping");
   expect(check_loss_scaling<planted::Scaler<forgets_the_window>>, "restore");
   expect(check_loss_scaling<planted::Scaler<misses_nan>>, "nan");
-  expect(check_loss_scaling<Engine<EngineFault::scales_twice>>, "loss_scaling", Verdict::mismatch, 20);
-  CHECK_THAT(
-      expect(check_loss_scaling<Engine<EngineFault::counts_skipped_steps>>, "", Verdict::mismatch, 20).outcome.summary,
-      ContainsSubstring("optimizer steps"));
+  expect(check_loss_scaling<planted::Engine<EngineFault::scales_twice>>, "loss_scaling", Verdict::mismatch, 20);
+  CHECK_THAT(expect(check_loss_scaling<planted::Engine<EngineFault::counts_skipped_steps>>, "", Verdict::mismatch, 20)
+                 .outcome.summary,
+             ContainsSubstring("optimizer steps"));
 }
 
 TEST_CASE("planted embedding faults are caught", "[planted][training]") {
@@ -155,14 +154,15 @@ TEST_CASE("planted embedding faults are caught", "[planted][training]") {
   expect(check_embedding<planted::Embedding<keeps_one_of_repeated_ids>>, "repeated_id");
   expect(check_embedding<planted::Embedding<ignores_id_strides>>, "permuted", Verdict::mismatch, 300);
   expect(check_embedding<planted::Embedding<resizes_to_zeros>>, "resized");
-  expect(check_embedding<Engine<EngineFault::trains_the_padding_row>>, "padding_idx");
-  expect(check_embedding<Engine<EngineFault::clamps_long_sequences>>, "long_sequence", Verdict::accepted, 200);
+  expect(check_embedding<planted::Engine<EngineFault::trains_the_padding_row>>, "padding_idx");
+  expect(check_embedding<planted::Engine<EngineFault::clamps_long_sequences>>, "long_sequence", Verdict::accepted, 200);
 }
 
 TEST_CASE("planted checkpoint faults are caught", "[planted][training]") {
   expect(check_checkpoint<planted::ReadsTooFewFiles>, "fewer_ranks");
-  expect(check_checkpoint<Engine<EngineFault::resumes_without_momentum>>, "momentum", Verdict::mismatch, 20);
-  expect(check_checkpoint<Engine<EngineFault::resumes_without_the_schedule>>, "rate_schedule", Verdict::mismatch, 30);
+  expect(check_checkpoint<planted::Engine<EngineFault::resumes_without_momentum>>, "momentum", Verdict::mismatch, 20);
+  expect(check_checkpoint<planted::Engine<EngineFault::resumes_without_the_schedule>>, "rate_schedule",
+         Verdict::mismatch, 30);
 }
 
 TEST_CASE("an id out of range is invalid input, named with the table's size, and the run goes on", "[training][gpu]") {
@@ -172,7 +172,7 @@ TEST_CASE("an id out of range is invalid input, named with the table's size, and
   stridecheck::detail::write_file(folder.path() / "stray.json", start + R"(, "stray_id": 1000}})");
   stridecheck::detail::write_file(folder.path() / "plain.json", start + "}}");
   // On a GPU the lookup is a device-side assert.
-  const auto result = check_embedding<Engine<EngineFault::none>>(
+  const auto result = check_embedding<planted::Engine<EngineFault::none>>(
       {.replay = {folder.path() / "stray.json", folder.path() / "plain.json"}});
   CHECK_THAT(stridecheck::detail::cat(result), ContainsSubstring("id 1000 is out of range for a table of 8 rows"));
   CHECK(result.count(Verdict::invalid) == 1);
