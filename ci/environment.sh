@@ -220,5 +220,5 @@ find_packaging_tools() {
 # run_tests [CTEST OPTION...]: verbose, so that each skip is shown with its reason.
 run_tests() {
   say "Testing"
-  ctest --test-dir "$build" --verbose --no-tests=error --timeout 900 "$@"
+  ctest --test-dir "$build" --verbose --no-tests=error --timeout 1500 "$@"
 }

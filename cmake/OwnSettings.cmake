@@ -20,3 +20,7 @@ foreach(library stridecheck_compiled_core stridecheck_compiled)
       CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF EXPORT_COMPILE_COMMANDS "${CMAKE_EXPORT_COMPILE_COMMANDS}")
   endif()
 endforeach()
+
+# The linker keeps the first copy of an inline function, so a program that runs many cases lists these objects first.
+set(optimised_core $<TARGET_OBJECTS:stridecheck_compiled_core>)
+set(optimised_library ${optimised_core} $<TARGET_OBJECTS:stridecheck_compiled>)

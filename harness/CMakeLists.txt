@@ -41,8 +41,7 @@ endif()
 set_property(SOURCE bridge/interpreter.cpp PROPERTY COMPILE_DEFINITIONS
   WORKER_FOLDER="${worker_folder}" BUNDLED_PYTHON="${bundled_python}" BUILD_PYTHON="${STRIDECHECK_PYTHON}")
 
-# The linker keeps the first copy of an inline function, so the optimised objects come first in each program.
-add_executable(stridecheck_without_libtorch $<TARGET_OBJECTS:stridecheck_compiled_core> cli/without_libtorch.cpp)
+add_executable(stridecheck_without_libtorch ${optimised_core} cli/without_libtorch.cpp)
 target_link_libraries(stridecheck_without_libtorch PRIVATE driver_objects)
 target_compile_options(stridecheck_without_libtorch PRIVATE -O0)
 
@@ -67,7 +66,7 @@ target_link_libraries(subjects_in_cpp PRIVATE own_torch stridecheck::compiled)
 target_compile_options(subjects_in_cpp PRIVATE -O0)
 set_target_properties(subjects_in_cpp PROPERTIES UNITY_BUILD ON)
 
-add_executable(stridecheck $<TARGET_OBJECTS:stridecheck_compiled_core> $<TARGET_OBJECTS:stridecheck_compiled>)
+add_executable(stridecheck ${optimised_library})
 target_link_libraries(stridecheck PRIVATE driver_objects subjects_in_cpp own_torch large_cases)
 if(TARGET stridecheck::cuda)
   # The copy that LibTorch loads goes first: a process holds only one.

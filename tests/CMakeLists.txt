@@ -16,7 +16,7 @@ function(stridecheck_catch2_test name)
   set_tests_properties(${name} PROPERTIES LABELS cpu)
 endfunction()
 
-stridecheck_catch2_test(core_tests
+stridecheck_catch2_test(core_tests ${optimised_core}
   core/files_test.cpp core/judge_test.cpp core/launcher_test.cpp core/layout_test.cpp core/ranks_test.cpp
   core/search_test.cpp core/seating_test.cpp core/values_test.cpp)
 target_link_libraries(core_tests PRIVATE stridecheck_compiled_core)
@@ -25,7 +25,7 @@ set_target_properties(core_tests PROPERTIES UNITY_BUILD ON)
 set_source_files_properties(core/search_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The references in Python are reached through two of the program's own files.
-stridecheck_catch2_test(torch_tests
+stridecheck_catch2_test(torch_tests ${optimised_library}
   torch/collective_faults_test.cpp torch/interface_test.cpp torch/training_faults_test.cpp
   torch/collective_case_test.cpp torch/python_reference_test.cpp torch/training_case_test.cpp
   "$<FILTER:$<TARGET_OBJECTS:driver_objects>,INCLUDE,bridge/(host|interpreter)>")

@@ -94,13 +94,15 @@ void check_same_training(const ReferenceRuns& got, const ReferenceRuns& right, c
   CHECK(got.plain().tensors.size() == right.plain().tensors.size());
   for (const auto& [name, value] : right.plain().tensors) {
     CAPTURE(name);
-    const RightValues within = right.within_rounding(name, drawn.dtype);
+    // A layer may be narrower than its model, and the judge then goes by the layer's dtype.
+    const Dtype dtype = unit_roundoff(value.dtype()) > unit_roundoff(drawn.dtype) ? value.dtype() : drawn.dtype;
+    const RightValues within = right.within_rounding(name, dtype);
     const bool is_exact =
         has_exact_weights(drawn) && (contains_text(name, "weight") || contains_text(name, "gradient"));
     check_agrees(got.plain().find(name), is_exact ? RightValues{value} : within);
     // A share's own gradient only helps to name a pattern, so it has no bound.
     if (with_bounds && !contains_text(name, "local"))
-      check_agrees(got.within_rounding(name, drawn.dtype).full_bound(), nearly(within.full_bound(), 0.5));
+      check_agrees(got.within_rounding(name, dtype).full_bound(), nearly(within.full_bound(), 0.5));
   }
 }
 

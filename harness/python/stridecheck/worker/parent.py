@@ -27,6 +27,8 @@ PR_SET_NAME = 15
 def serve(settings: dict[str, Any]) -> None:
     agent = os.getppid()
     follow(agent, b"stridecheck-py")
+    # Imports make many objects and little garbage, so collecting during them only costs time.
+    gc.disable()
     with silenced():
         subject = try_loading(settings)
     restart_if_cuda_started(settings, "imports_late")
@@ -34,6 +36,7 @@ def serve(settings: dict[str, Any]) -> None:
     may_import = not settings.get("imports_late") and not settings.get("imports_no_more")
     # The heap is frozen, because each rank's first collection would otherwise copy all of its pages.
     gc.freeze()
+    gc.enable()
     requests = socket.socket(fileno=AGENT_SOCKET)
     while True:
         select.select([requests], [], [])
