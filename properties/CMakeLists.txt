@@ -1,4 +1,4 @@
-stridecheck_catch2_test(properties ${optimised_library} collectives.cpp training.cpp)
+stridecheck_catch2_test(properties ${optimised_library} training.cpp collectives.cpp)
 target_include_directories(properties PRIVATE ${PROJECT_SOURCE_DIR}/harness)
 target_link_libraries(properties PRIVATE own_torch stridecheck::compiled large_cases)
 target_precompile_headers(properties REUSE_FROM torch_tests)

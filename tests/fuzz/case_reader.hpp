@@ -40,12 +40,13 @@ detail::Suite training_suite(const char* name) {
 
 inline detail::Suite collectives_suite() {
   using namespace stridecheck::detail;
-  const std::vector<std::string> operations(operation_names.begin(), operation_names.end());
+  std::vector<std::string> operations(operation_names.begin(), operation_names.end());
   const Abilities everything{.spec = {.sub_groups = true},
                              .coalesced = {Operation::all_reduce},
                              .asynchronous = {Operation::all_reduce, Operation::broadcast, Operation::all_gather}};
-  return {"collectives",
-          {{source_of<CollectiveCases>(declared_in_cpp(everything), {}), [=](int /*world*/) { return operations; }}}};
+  return {"collectives", {{source_of<CollectiveCases>(declared_in_cpp(everything), {}), [operations](int /*world*/) {
+                             return operations;
+                           }}}};
 }
 
 inline const std::vector<detail::Suite>& suites() {

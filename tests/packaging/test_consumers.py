@@ -1,4 +1,4 @@
-"""Another project uses stridecheck in each way that CMake has, with each compiler."""
+"""Another project uses stridecheck in each way that CMake has. The slow builds each take another compiler."""
 
 import json
 import os
@@ -26,7 +26,7 @@ def run(*command, status=0, **options):
 def consume(folder, *options, uses):
     """Builds and tests the consumer, which must get no test, flag, warning or installed file from stridecheck.
 
-    It uses the "core" alone, or also all the "headers", or also the "compiled" library.
+    It uses the "core" alone, or also all the "headers", or also the "compiled" library. Returns the build's output.
     """
     tests, source_files = {"core": (1, 1), "headers": (2, 3), "compiled": (2, 2)}[uses]
     source, build = folder / "consumer", folder / "build"
@@ -49,6 +49,7 @@ def consume(folder, *options, uses):
     (core,) = (entry["command"] for entry in commands if "core_only" in entry["file"])
     assert not re.search(r" -(D|O|f|Wshadow)", core), core
     assert not re.search("torch|cuda", run("ldd", build / "core_only").replace(str(folder), ""))
+    return output
 
 
 @pytest.fixture
@@ -66,8 +67,9 @@ def prefix(tmp_path_factory):
     shutil.rmtree(folder)
 
 
-def test_an_installed_prefix(tmp_path, prefix):
-    consume(tmp_path, f"{LIBRARIES};{prefix}", TORCH, uses="compiled")
+def test_an_installed_prefix_with_clang(tmp_path, prefix):
+    compiler = require(SOURCE / ".deps/tools/bin/clang++")
+    consume(tmp_path, f"{LIBRARIES};{prefix}", TORCH, f"-DCMAKE_CXX_COMPILER={compiler}", uses="compiled")
 
 
 def test_an_archive_with_gcc_13(tmp_path):
@@ -83,14 +85,12 @@ def test_an_archive_with_gcc_13(tmp_path):
     consume(tmp_path, where, TORCH, f"-DCMAKE_CXX_COMPILER={compiler}", uses="headers")
 
 
-def test_a_git_url_with_clang(tmp_path, sources):
-    compiler = require(SOURCE / ".deps/tools/bin/clang++")
+def test_a_git_url(tmp_path, sources):
     run("git", "init", "--initial-branch=main", cwd=sources)
     run("git", "add", ".", cwd=sources)
     run("git", "-c", "user.name=test", "-c", "user.email=", "commit", "--message=all", cwd=sources)
-    consume(
-        tmp_path, f"-DGIT_URL={sources.as_uri()}", LIBRARIES, TORCH, f"-DCMAKE_CXX_COMPILER={compiler}", uses="compiled"
-    )
+    output = consume(tmp_path, f"-DGIT_URL={sources.as_uri()}", LIBRARIES, TORCH, uses="core")
+    assert "LibTorch in" in output
 
 
 def test_a_subdirectory_for_the_core_alone(tmp_path, sources):

@@ -26,7 +26,7 @@ HostPtr start_python(Device device) {
 }
 
 /// A GPU gets fewer cases, because each small case waits for it many times.
-int scaled_for(Device device, int count) { return device == Device::cuda ? count / 5 : count; }
+std::uint64_t scaled_for(Device device, std::uint64_t count) { return device == Device::cuda ? count / 5 : count; }
 
 void check_agrees(const HostTensor& got, const RightValues& right) {
   REQUIRE(got.defined());
@@ -44,7 +44,7 @@ RightValues nearly(const HostTensor& value, double relative) {
 void check_reductions(Device device) {
   const Reducer in_python = PythonCollectivesOracle::reducer_in(start_python(device));
   const Reducer in_libtorch = libtorch_reducer(reference_device(device));
-  int compared = 0;
+  std::uint64_t compared = 0;
   const Reducer both = [&](const HostTensor& terms, ReduceOp op, bool rounds) {
     const RightValues got = in_python(terms, op, rounds);
     RightValues right = in_libtorch(terms, op, rounds);
@@ -68,7 +68,7 @@ void check_reductions(Device device) {
 void check_embeddings(Device device) {
   const HostPtr host = start_python(device);
   const auto source = source_of<EmbeddingCases>({{"resizes", true}}, {});
-  int compared = 0;
+  std::uint64_t compared = 0;
   for (const std::string& operation : EmbeddingCases::operation_names()) {
     for_all_draws(*source, {3, device, operation}, scaled_for(device, 100), [&](const AnyCase& any) {
       const auto& drawn = any.as<EmbeddingCase>();
@@ -110,7 +110,7 @@ void check_trainings(Device device) {
   const HostPtr host = start_python(device);
   EngineSpec spec = libtorch::Trainer::spec();
   spec.axes = {Axis::tp};
-  int compared = 0;
+  std::uint64_t compared = 0;
   for (const bool with_quirks : {false, true}) {
     spec.unused_gradient_is_zero = spec.scale_grows_late = spec.sparse_gradients = with_quirks;
     const Json declared{{"engine", write_value(spec)},

@@ -33,6 +33,7 @@ struct Mesh {
   bool operator==(const Mesh&) const = default;
 
   static void members(auto& self, auto& visit) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): each name is a whole string literal
     for (const Axis axis : all_axes) visit(name(axis).data(), self.*member(axis), {1, max_world});
   }
 

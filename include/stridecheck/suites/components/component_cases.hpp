@@ -48,6 +48,10 @@ struct ComponentCases {
     return cat(counted(drawn.world, "rank"), ", ", stridecheck::name(drawn.dtype),
                after_comma(settings_text(drawn, left_out)));
   }
+
+ private:
+  friend Cases;
+  ComponentCases() = default;
 };
 
 inline void list_layouts(std::vector<std::string>& lines, std::string_view what, const std::vector<Layout>& layouts) {

@@ -17,9 +17,8 @@ namespace stridecheck::detail {
 inline TrainingFeatures unrestricted_features(const TrainingCase& drawn,
                                               std::vector<std::string>* every_name = nullptr) {
   TrainingFeatures features(every_name);
-  const std::vector<Dimension>& table = training_dimensions();
-  for (auto dimension = table.rbegin(); dimension != table.rend(); ++dimension) {
-    if (dimension->features != nullptr) dimension->features(features, drawn);
+  for (const Dimension& dimension : training_dimensions_in_reverse()) {
+    if (dimension.features != nullptr) dimension.features(features, drawn);
   }
   add_option_features(features, drawn);
   return features;

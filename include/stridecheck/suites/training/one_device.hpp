@@ -39,7 +39,7 @@ class OneDeviceRun {
     int number;
   };
 
-  OneDeviceRun(const TrainingCase& drawn, at::Device device, std::optional<Perturbation> perturbation = {})
+  OneDeviceRun(const TrainingCase& drawn, at::Device device, const std::optional<Perturbation>& perturbation = {})
       : drawn_(drawn),
         places_(places_of(drawn)),
         perturbation_(perturbation),

@@ -32,11 +32,10 @@ inline std::vector<Feature<TrainingCase>> training_features(const TrainingCase& 
 /// There is one pass for each dimension that shrinks.
 inline std::vector<ShrinkPass<TrainingCase>> smaller_trainings(const TrainingCase& drawn) {
   TrainingShrinks shrinks(drawn, normalise_for_engine);
-  const std::vector<Dimension>& table = training_dimensions();
-  for (auto dimension = table.rbegin(); dimension != table.rend(); ++dimension) {
-    if (dimension->shrink == nullptr) continue;
-    shrinks.begin_pass(dimension->name);
-    dimension->shrink(shrinks, drawn);
+  for (const Dimension& dimension : training_dimensions_in_reverse()) {
+    if (dimension.shrink == nullptr) continue;
+    shrinks.begin_pass(dimension.name);
+    dimension.shrink(shrinks, drawn);
   }
   shrinks.offer_plain_seed();
   auto passes = shrinks.take();

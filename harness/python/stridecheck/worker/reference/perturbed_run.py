@@ -3,8 +3,8 @@
 It keeps masters and sums in float64, and follows the skips of the plain run. Unless it is number 0, it nudges each
 value up or down at random by as much as the case's dtypes may round it. That amount is the nudge's amplitude.
 
-A generated model computes in float64 on the CPU. Its nudges have the same amplitude, order and signs as those of the C++
-reference, so both give a case the same bounds. A user's model computes in its own dtype and on its own device, with
+A generated model computes in float64 on the CPU. Its nudges have the same amplitude, order and signs as those of the
+C++ reference, so both give a case the same bounds. A user's model computes in its own dtype and on its own device, with
 its own kernels, because its code may not run in float64 and its dropout masks must stay the same.
 """
 

@@ -39,6 +39,11 @@ inline const std::vector<Dimension>& training_dimensions() {
   return table;
 }
 
+inline const std::vector<Dimension>& training_dimensions_in_reverse() {
+  static const std::vector<Dimension> reversed(training_dimensions().rbegin(), training_dimensions().rend());
+  return reversed;
+}
+
 }  // namespace stridecheck::detail
 
 namespace stridecheck {
