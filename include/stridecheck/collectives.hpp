@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <stridecheck/check.hpp>
+#include <stridecheck/safe.hpp>
 #include <stridecheck/suites/collectives/any_collectives.hpp>
 #include <stridecheck/suites/collectives/subjects.hpp>
 #include <stridecheck/tensor/c10d_collectives.hpp>

@@ -13,6 +13,7 @@
 #include <stridecheck/layout/layout.hpp>
 #include <stridecheck/layout/traits.hpp>
 #include <stridecheck/support/choices.hpp>
+#include <stridecheck/support/structural_generator.hpp>
 #include <utility>
 #include <vector>
 
@@ -28,17 +29,6 @@ inline Shape draw_shape(Choices& choices) {
 
 inline Layout draw_layout(Choices& choices, const Shape& shape, Dtype dtype, Access access) {
   return choices.percent(15) ? Layout::contiguous(shape) : draw_awkward_layout(choices, shape, dtype, access);
-}
-
-/// A generator that draws with `draw(Choices&)` and shrinks on the value's own structure with `shrink(value)`.
-/// RapidCheck's combinators scale with its size parameter and cannot revisit earlier draws, and this does neither.
-template <class Value, class Draw, class Shrink>
-rc::Gen<Value> structural_generator(Draw draw, Shrink shrink) {
-  return [draw = std::move(draw), shrink = std::move(shrink)](rc::Random random, int /*size*/) {
-    Choices choices(random.next());
-    return rc::shrinkable::shrinkRecur(Value(draw(choices)),
-                                       [shrink](const Value& value) { return rc::seq::fromContainer(shrink(value)); });
-  };
 }
 
 }  // namespace detail

@@ -12,6 +12,7 @@
 #include <stridecheck/suites/components/suite.hpp>
 
 #ifndef STRIDECHECK_COMPILED
+#include <stridecheck/generators.hpp>
 #include <stridecheck/suites/training/entry_points.hpp>
 #endif
 

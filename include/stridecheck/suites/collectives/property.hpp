@@ -1,12 +1,12 @@
 #pragma once
 
 #include <functional>
-#include <stridecheck/generators.hpp>
 #include <stridecheck/suites/collectives/any_collectives.hpp>
 #include <stridecheck/suites/collectives/cases.hpp>
 #include <stridecheck/suites/collectives/oracle.hpp>
 #include <stridecheck/suites/collectives/rank_side.hpp>
 #include <stridecheck/suites/collectives/reduce_in_libtorch.hpp>
+#include <stridecheck/support/structural_generator.hpp>
 #include <stridecheck/tensor/reference_setup.hpp>
 #include <string>
 #include <vector>

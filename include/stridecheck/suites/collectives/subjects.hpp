@@ -1,10 +1,10 @@
 #pragma once
 
 #include <functional>
-#include <stridecheck/safe.hpp>
 #include <stridecheck/suites/collectives/any_collectives.hpp>
 #include <stridecheck/suites/collectives/spec.hpp>
 #include <stridecheck/tensor/c10d_collectives.hpp>
+#include <stridecheck/tensor/safe_collectives.hpp>
 #include <string_view>
 
 namespace stridecheck::detail {
