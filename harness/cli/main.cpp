@@ -59,6 +59,8 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
       ->check(is_unsigned);
   command.add_option("--cases", options.cases, "Cases per suite (default 1000, or no limit with --time)")
       ->type_name("N");
+  command.add_option("--min-cases", options.min_cases, "Exit 2 if the whole run compares fewer cases")
+      ->type_name("N");
   command.add_option("--time", options.seconds, "Time for the whole run")->type_name("SECONDS");
   command.add_option("--deadline", options.deadline, "Time for one case (default 10, and 20 on a GPU)")
       ->type_name("SECONDS");
@@ -66,7 +68,8 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
       ->type_name("GIB");
   repeatable("--known", arguments.known, "A known list; may be repeated (default: the shipped lists)")
       ->type_name("FILE|none");
-  command.add_option("--accept", arguments.accept, "Add this run's findings to a known list")->type_name("FILE");
+  command.add_option("--accept", arguments.accept, "Add the findings to a known list, and run again until none is new")
+      ->type_name("FILE");
   command.add_option("--junit", arguments.junit, "Write a JUnit XML report")->type_name("FILE");
   command.add_option("--html", arguments.html, "Write a report as one HTML page")->type_name("FILE");
   command

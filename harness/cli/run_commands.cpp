@@ -1,15 +1,14 @@
 #include <algorithm>
-#include <filesystem>
-#include <functional>
 #include <iostream>
 #include <random>
-#include <stridecheck/reports.hpp>
+#include <stridecheck/check.hpp>
 #include <stridecheck/support/clock.hpp>
 #include <stridecheck/support/interrupt.hpp>
 
 #include "catalogue.hpp"
 #include "commands.hpp"
 #include "edition.hpp"
+#include "jobs.hpp"
 #include "output.hpp"
 #include "shipped_lists.hpp"
 
@@ -17,11 +16,6 @@ namespace stridecheck::program {
 namespace {
 
 using detail::cat;
-
-struct Job {
-  Check check;
-  RunInputs inputs;
-};
 
 KnownList load_known(const std::vector<std::string>& files) {
   KnownList known;
@@ -37,20 +31,6 @@ KnownList load_known(const std::vector<std::string>& files) {
   return known;
 }
 
-/// A case file never makes the program load code, so the command must name whatever is the user's own.
-std::string replay_options(const Arguments& arguments, const Check& check) {
-  const std::string& subject = check.subject;
-  std::string text = arguments.options.strict ? " --strict" : "";
-  const auto add = [&](const char* option, const std::string& value) {
-    if (!value.empty()) text += cat(' ', option, ' ', detail::shell_word(value));
-  };
-  add("--deadline", arguments.options.deadline ? cat(*arguments.options.deadline) : "");
-  add("--subject", is_own_python(subject) ? subject : "");
-  add("--model", arguments.python.model);
-  add("--python", check.parts.foreign ? arguments.python.executable : "");
-  return text;
-}
-
 RunInputs inputs_for(const Arguments& arguments) {
   RunInputs inputs{arguments.options};
   if (!arguments.python.model.empty()) inputs.variant += " --model " + arguments.python.model;
@@ -60,99 +40,42 @@ RunInputs inputs_for(const Arguments& arguments) {
   return inputs;
 }
 
-/// Everything that can be known to fail does so before the first case.
-void check_before_running(const Arguments& arguments, const std::vector<Job>& jobs, const Machine& machine) {
-  detail::validate(arguments.options);
-  for (const std::filesystem::path file : {arguments.json, arguments.junit, arguments.html, arguments.accept}) {
-    if (std::filesystem::is_directory(file)) throw Error(cat(file.string(), " is a folder; name a file"));
-    if (!file.empty() && !file.string().starts_with("/dev/")) detail::require_writable_folder(file.parent_path());
-  }
-  if (std::filesystem::exists(arguments.accept)) read_known_list(arguments.accept);
-  for (const auto& [check, inputs] : jobs) {
-    const Device device = detail::choose_device(inputs.options, check.subject, check.device, machine.gpus);
-    if (device == Device::cuda && machine.gpus == 0)
-      throw Error(cat(check.subject, " needs a GPU here, but ", machine.why_no_gpu));
-  }
-}
-
-int exit_status(const std::vector<Result>& results) {
-  if (std::ranges::any_of(results, [](const Result& result) { return !result.problem.empty(); })) return exit_unusable;
-  if (std::ranges::any_of(results, [](const Result& result) { return result.new_findings() > 0; })) return exit_finding;
-  return std::ranges::all_of(results, &Result::passed) ? exit_passed : exit_unusable;
-}
-
-void write_files(const Arguments& arguments, const std::vector<Result>& results, const Machine& machine,
-                 std::ostream& out) {
-  Json report = json_report(results);
-  report["machine"] = machine_json(machine);
-  // One file that cannot be written must not cost the others.
-  std::vector<std::string> failures;
-  const auto write = [&](const std::string& file, const std::function<void()>& action) {
-    try {
-      if (!file.empty()) action();
-    } catch (const Error& error) {
-      failures.emplace_back(error.what());
-    }
-  };
-  write(arguments.json, [&] { write_json(arguments.json, report); });
-  write(arguments.junit, [&] { detail::write_file(arguments.junit, junit_report(report)); });
-  write(arguments.html, [&] { detail::write_file(arguments.html, html_report(report)); });
-  write(arguments.accept, [&] {
-    const int added = accept_findings(arguments.accept, results);
-    out << "Added " << detail::counted(added, "finding") << " to " << arguments.accept << "; pass it to --known.\n";
-  });
-  if (!failures.empty()) throw Error(detail::join(failures, "\n"));
-}
-
-/// Every suite of a subject has the same notes, and a person needs them once.
-Result without_repeated_notes(const std::vector<Result>& results) {
-  Result last = results.back();
-  if (results.size() > 1 && results[results.size() - 2].target.subject == last.target.subject) {
-    last.notes.clear();
-    last.workarounds.clear();
-  }
-  return last;
-}
-
-int run_jobs(const Arguments& arguments, std::vector<Job> jobs, const Machine& machine, double start) {
-  check_before_running(arguments, jobs, machine);
-  std::ostream& out = text_stream(arguments);
-  const detail::InterruptGuard interrupts;
-  const double until = start + arguments.options.seconds.value_or(detail::never);
-  out << "stridecheck " << version << ", " << machine.torch_name << ' ' << machine.torch
-      << (machine.nccl.empty() ? "" : ", NCCL " + machine.nccl) << '\n'
-      << std::flush;
-  std::vector<Result> results;
-  for (Job& job : jobs) {
-    const Check check = std::move(job.check);  // Its ranks end with it, unless a later check shares them.
-    RunInputs& inputs = job.inputs;
-    // Time that one job leaves over goes to the rest.
-    const auto jobs_left = static_cast<double>(jobs.size() - results.size());
-    if (arguments.options.seconds) inputs.options.seconds = std::max((until - detail::now()) / jobs_left, 0.001);
-    inputs.overtime = inputs.options.seconds.value_or(0) * (jobs_left - 1);
-    inputs.earlier = results;
-    inputs.replay_command = [&](const std::string& case_file) {
-      return cat(detail::shell_word(arguments.program), " replay ", detail::shell_word(case_file),
-                 replay_options(arguments, check));
-    };
-    try {
-      results.push_back(run_check(check, inputs));
-    } catch (const Error& error) {
-      if (results.empty()) throw;
-      results.push_back({.target = {check.suite, check.subject}, .problem = error.what()});
-    }
-    out << '\n' << without_repeated_notes(results) << std::flush;
-    if (!results.back().problem.empty())
-      std::cerr << "stridecheck: " << detail::first_line(results.back().problem) << '\n';
-    if (detail::InterruptGuard::interrupted()) break;
-  }
-  write_files(arguments, results, machine, out);
-  out << std::flush;
-  return exit_status(results);
-}
-
 Device preferred_device(const Arguments& arguments, const Machine& machine) {
   return detail::choose_device(arguments.options, "", std::nullopt, machine.gpus);
+}
+
+std::vector<Job> drawing_jobs(const Arguments& arguments, const RunInputs& inputs, const Machine& machine) {
+  const Device device = preferred_device(arguments, machine);
+  std::vector<Job> jobs;
+  for (const Check& check : Catalogue(arguments.python).select(arguments.suites, arguments.subjects, device))
+    jobs.push_back({check, inputs});
+  return jobs;
+}
+
+/// A known list steers the draws from the first case on, so the same seed then reaches faults that the first run did
+/// not. The run is therefore repeated with the list, until it passes. Returns the exit status.
+int accept_until_none_is_new(const Arguments& arguments, RunInputs inputs, const Machine& machine) {
+  constexpr int most_repeats = 10;
+  std::ostream& out = text_stream(arguments);
+  for (int repeat = 1; repeat <= most_repeats; ++repeat) {
+    out << "\nRunning again with --known " << arguments.accept << ", to accept what that brings out.\n" << std::flush;
+    const double start = detail::now();
+    inputs.known = read_known_list(arguments.accept);
+    std::vector<Job> jobs = drawing_jobs(arguments, inputs, machine);
+    const detail::InterruptGuard interrupts;
+    const std::vector<Result> results = run_jobs(arguments, std::move(jobs), start, Shown::new_findings);
+    const int status = exit_status(results);
+    if (status == exit_passed) {
+      out << "With that list and --seed " << inputs.options.seed.value_or(0) << ", the run passes.\n" << std::flush;
+      return exit_finding;
+    }
+    const int added = add_to_accepted(arguments, results, out);
+    if (status == exit_unusable) return exit_unusable;
+    if (added == 0) break;
+  }
+  out << "NOT STEADY: the run still has new findings with that list. They may be flaky, or many; repeat the command "
+      << "with --known " << arguments.accept << " to go on.\n";
+  return exit_finding;
 }
 
 std::vector<Job> replay_jobs(const Arguments& arguments, const StoredCase& stored, const Machine& machine,
@@ -201,11 +124,9 @@ int run_command(const Arguments& arguments) {
   detail::validate(arguments.options);
   RunInputs inputs = inputs_for(arguments);
   inputs.known = load_known(arguments.known);
-  const Device device = preferred_device(arguments, machine);
-  std::vector<Job> jobs;
-  for (const Check& check : Catalogue(arguments.python).select(arguments.suites, arguments.subjects, device))
-    jobs.push_back({check, inputs});
-  return run_jobs(arguments, std::move(jobs), machine, start);
+  const int status = run_and_report(arguments, drawing_jobs(arguments, inputs, machine), machine, start);
+  if (arguments.accept.empty() || status != exit_finding) return status;
+  return accept_until_none_is_new(arguments, inputs, machine);
 }
 
 int replay_command(const Arguments& arguments) {
@@ -228,7 +149,7 @@ int replay_command(const Arguments& arguments) {
       }
     }
   }
-  return run_jobs(arguments, std::move(jobs), machine, detail::now());
+  return run_and_report(arguments, std::move(jobs), machine, detail::now());
 }
 
 }  // namespace stridecheck::program

@@ -310,3 +310,24 @@ TEST_CASE("replayed choices give the same draw, and the plainest one past their 
   CHECK(Json(Toys::draw(again, {})) == drawn);
   CHECK(Json(Toys::draw(again, {})) == Json(Toy{1, ""}));
 }
+
+TEST_CASE("shards make each draw once, and each starts with every operation") {
+  for (int shards = 1; shards <= 16; ++shards) {
+    for (std::int64_t operations = 1; operations <= 13; ++operations) {
+      CAPTURE(shards, operations);
+      const std::int64_t turns = 3 * operations;
+      std::set<std::int64_t> draws;
+      for (int index = 0; index < shards; ++index) {
+        std::set<std::int64_t> first_operations;
+        for (std::int64_t turn = 0; turn < turns; ++turn) {
+          const std::int64_t draw = draw_number({index, shards}, turn, operations);
+          draws.insert(draw);
+          if (turn < operations) first_operations.insert(draw % operations);
+        }
+        REQUIRE(std::ssize(first_operations) == operations);
+      }
+      REQUIRE(std::ssize(draws) == shards * turns);
+      REQUIRE(*draws.rbegin() == shards * turns - 1);
+    }
+  }
+}

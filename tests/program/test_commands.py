@@ -11,7 +11,7 @@ GAPS = SOURCE / "properties/regressions/gloo-all-reduce-gaps.json"
 @pytest.fixture(scope="module")
 def gloo_run(tmp_path_factory):
     program = Program(tmp_path_factory.mktemp("gloo"))
-    options = "--subject gloo --known none --cases 1500 --seed 7 --json report.json --accept known.json"
+    options = "--subject gloo --known none --cases 1500 --seed 7 --json report.json"
     done = program("run", "--suite", "collectives", *options.split())
     return program, done, json.loads((program.folder / "report.json").read_text())
 
@@ -51,13 +51,6 @@ def test_every_finding_replays_and_safe_cures_it(gloo_run):
     assert program("replay", "--subject", "safe", *files).returncode == 0
 
 
-def test_accepted_findings_are_known(gloo_run):
-    program, _, report = gloo_run
-    status, again = program.report("run", "--subject", "gloo", "--known", "known.json", "--cases", 50, "--seed", 7)
-    assert status == 0
-    assert [f["known"] for f in again["findings"]] == [True] * len(report["findings"])
-
-
 def test_the_shipped_lists_apply_by_default(stridecheck):
     done = stridecheck("run", "--suite", "collectives", "--cases", 300, "--seed", 3)
     assert done.returncode == 0, done.stdout
@@ -71,12 +64,6 @@ def test_the_same_seed_gives_the_same_draws(stridecheck):
         return report["runs"][0]["coverage"]
 
     assert coverage(1) == coverage(1) != coverage(2)
-
-
-def test_a_run_of_zero_cases_does_not_pass(stridecheck):
-    done = stridecheck("run", "--subject", "safe", "--cases", 0)
-    assert done.returncode == 2
-    assert "NOT PASSED" in done.stdout
 
 
 @pytest.mark.parametrize(

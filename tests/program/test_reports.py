@@ -1,8 +1,8 @@
-"""JUnit, HTML, shards, and options from the environment."""
+"""JUnit, HTML, and options from the environment."""
 
 import json
+import re
 import subprocess
-from collections import Counter
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -38,6 +38,7 @@ def test_the_three_reports_agree(stridecheck):
     assert stridecheck("run", *"--subject gloo --known none --cases 60 --seed 7".split(), *FILES).returncode == 1
     report, xml, page = reports(stridecheck.folder)
     (suite,) = xml
+    assert re.fullmatch(r"\d+\.\d{3}", suite.get("time"))
     assert int(suite.get("failures")) == len(suite.findall("testcase/failure")) == len(report["findings"])
     assert int(suite.get("tests")) == len(suite.findall("testcase")) > len(report["findings"])
     assert {"libtorch", "ranks", "seed"} <= {fact.get("name") for fact in suite.iter("property")}
@@ -91,21 +92,13 @@ def test_a_subjects_error_text_stays_text(stridecheck):
     assert "\x1b" not in done.stdout
 
 
-def test_shards_add_up_to_the_whole_run(stridecheck):
-    def coverage(*shard):
-        _, report = stridecheck.report("run", *"--subject safe --cases 100 --seed 3".split(), *shard)
-        return Counter(report["runs"][0]["coverage"])
-
-    assert sum((coverage("--shard", f"{index}/3") for index in (1, 2, 3)), Counter()) == coverage()
-    assert coverage("--shard", "0/3") == coverage("--shard", "3/3")
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("--shard 1/2", "same seed"),
         ("--seed 1 --shard 3/2", "write I/N"),
         ("--seed 1 --shard 2", "write I/N"),
+        ("--min-cases -1", "is negative"),
         ("--html .", "is a folder"),
     ],
 )

@@ -84,6 +84,8 @@ inline Json run_json(const Result& result) {
                {"seed", result.seed},
                {"cases", result.cases()},
                {"compared", result.compared()},
+               {"too_few_compared", shows_little(result)},
+               {"min_cases", result.min_cases},
                {"exact_matches", result.exact_matches},
                {"updating_matches", result.updating_matches},
                {"exact_updating_matches", result.exact_updating_matches},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <iomanip>
 #include <map>
 #include <stridecheck/report/markup.hpp>
 #include <string>
@@ -63,8 +64,12 @@ inline std::string junit_suite(const Json& report, const Json& run) {
   const bool has_problem = !text_of(run["problem"]).empty();
   if (run["passed"] == false && (has_problem || suite.counts["failures"] == 0))
     suite.add("the run", "error", has_problem ? text_of(run["problem"]) : "interrupted, or too few cases compared");
+  if (run["passed"] == true && run.value("too_few_compared", false))
+    suite.add("the run", "skipped", "too few cases were compared in this suite, though enough in all together");
 
-  std::string xml = cat("  <testsuite name=\"", escaped(suite.title), "\" time=\"", run["seconds"].get<double>(), '"');
+  // Jenkins' schema allows three decimals and no exponent.
+  const std::string time = cat(std::fixed, std::setprecision(3), run["seconds"].get<double>());
+  std::string xml = cat("  <testsuite name=\"", escaped(suite.title), "\" time=\"", time, '"');
   for (const auto& [name, count] : suite.counts) xml += cat(' ', name, "=\"", count, '"');
   xml += ">\n    <properties>\n";
   const Json facts = run_facts(report, run);

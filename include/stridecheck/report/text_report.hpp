@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <iomanip>
 #include <map>
 #include <ostream>
@@ -107,19 +108,37 @@ inline void write_rejections(std::ostream& out, const Result& result) {
   if (shown < reasons.size()) out << "          and " << counted(reasons.size() - shown, "other reason") << '\n';
 }
 
-inline std::string conclusion(const Result& result) {
+inline std::string tally_text(const Tally& tally) {
+  return cat("only ", tally.compared, " of ", counted(tally.cases, "case"), " could be compared");
+}
+
+/// Says why a result that has not compared enough does not pass.
+inline std::string shortfall_text(const Result& result) {
+  const WholeRun run = result.whole_run.value_or(WholeRun{{result.cases(), result.compared()}, result.compared()});
+  const char* remedy = ". Run more cases, or see what was refused";
+  if (run.compared < result.min_cases) {
+    return cat("NOT PASSED: the run compared ", counted(run.compared, "case"), ", and must compare ", result.min_cases,
+               remedy);
+  }
+  return cat("NOT PASSED: ", tally_text(run.of_subject), " on ", result.target.subject,
+             ", and it takes half and at least one", remedy);
+}
+
+/// Whether a result's count of compared cases is judged at its own end, or later with the rest of the run.
+enum class CountJudged : std::uint8_t { here, with_whole_run };
+
+inline std::string conclusion(const Result& result, CountJudged judged) {
   if (!result.problem.empty()) return "STOPPED: " + result.problem;
   if (result.new_findings() > 0)
     return "FAILED: " + counted(result.new_findings(), result.replayed ? "case" : "new finding");
   if (result.interrupted) return "INTERRUPTED: no new finding so far";
-  if (!result.compared_enough()) {
-    return cat("NOT PASSED: only ", result.compared(), " of ", counted(result.cases(), "case"),
-               " could be compared, and it takes half and at least one. Run more cases, or see what was refused");
-  }
+  if (judged == CountJudged::here && !result.compared_enough()) return shortfall_text(result);
+  if (shows_little(result))
+    return cat("TOO FEW CASES: ", tally_text({result.cases(), result.compared()}), ", so this suite has shown little");
   return result.findings.empty() ? "PASSED" : cat("PASSED: no new finding, ", result.findings.size(), " known");
 }
 
-inline void write_totals(std::ostream& out, const Result& result) {
+inline void write_totals(std::ostream& out, const Result& result, CountJudged judged) {
   if (result.updating_matches > 0) {
     out << "\nOf " << counted(result.updating_matches, "matching case") << " with a non-zero update, "
         << 100 * result.exact_updating_matches / result.updating_matches << "% were compared bit for bit.\n";
@@ -141,11 +160,11 @@ inline void write_totals(std::ostream& out, const Result& result) {
   out << '\n'
       << counted(result.cases(), "case") << " in " << seconds_text(result.seconds)
       << (result.interrupted ? ", then interrupted" : "") << (counts.empty() ? "" : ": ") << join(counts) << '\n'
-      << conclusion(result) << '\n';
+      << conclusion(result, judged) << '\n';
 }
 
 /// The report for a person.
-inline std::string report_text(const Result& result) {
+inline std::string report_text(const Result& result, CountJudged judged = CountJudged::here) {
   std::ostringstream out;
   const Target& target = result.target;
   out << "== " << target.suite << " on " << target.subject << " (" << target.backend << ')';
@@ -159,7 +178,7 @@ inline std::string report_text(const Result& result) {
   write_known(out, result);
   if (!result.replayed) write_coverage(out, result);
   write_rejections(out, result);
-  write_totals(out, result);
+  write_totals(out, result, judged);
   return printable(out.str());
 }
 

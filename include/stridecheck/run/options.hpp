@@ -27,7 +27,8 @@ struct Options {
   bool quiet = false;                             ///< No progress on standard error.
   int large = 0;  ///< On GPUs, draw tensors of up to so many GiB. Default: up to 64 MiB.
   Shard shard{};
-  bool replay_saved = true;  ///< The failures that earlier runs saved in `out` go first.
+  bool replay_saved = true;    ///< The failures that earlier runs saved in `out` go first.
+  std::int64_t min_cases = 0;  ///< The check does not pass with fewer compared cases.
 };
 
 namespace detail {
@@ -44,6 +45,7 @@ inline void validate(const Options& options) {
   if (options.shard.count > 1 && !options.seed)
     throw Error("shards share out one run's draws; give each the same seed");
   if (options.cases.value_or(0) < 0) throw Error("the number of cases is negative; ask for at least one");
+  if (options.min_cases < 0) throw Error("the fewest cases to compare is negative; ask for 0 or more");
   for (const auto& seconds : {options.seconds, options.deadline}) {
     if (seconds && !(*seconds > 0)) throw Error(cat("a time limit is ", *seconds, " seconds; choose one above zero"));
   }

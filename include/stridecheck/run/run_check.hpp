@@ -31,6 +31,7 @@ class CheckRun {
     const Device device = choose_and_check_device();
     result_.target = {check.suite, check.subject, check.parts.backend(device), device};
     result_.world = options_.world;
+    result_.min_cases = options_.min_cases;
     result_.seed = options_.seed ? *options_.seed : std::random_device()();
     result_.replayed = !inputs.replay.empty();
     if (!result_.replayed) require_writable_folder(options_.out);

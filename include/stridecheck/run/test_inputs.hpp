@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdlib>
+#include <filesystem>
 #include <stridecheck/ranks/agents.hpp>
 #include <stridecheck/run/check.hpp>
 #include <stridecheck/run/environment.hpp>
@@ -13,11 +14,15 @@ namespace stridecheck::detail {
 
 inline constexpr const char* replay_variable = "STRIDECHECK_REPLAY";
 
+/// The paths are absolute, because CTest runs a test in another folder than the one where a person pastes this.
+inline std::string command_that_replays_in_this_test(const std::string& case_file) {
+  const std::string file = std::filesystem::absolute(case_file).string();
+  return cat(replay_variable, '=', shell_word(file), ' ', shell_word(executable_path()));
+}
+
 /// The inputs of a check in a test program, from the files that its options and its environment name.
 inline RunInputs read_test_inputs(const Options& options, const std::string& suite, const std::string& subject) {
-  RunInputs inputs{options, {}, {}, [](const std::string& case_file) {
-                     return cat(replay_variable, '=', shell_word(case_file), ' ', shell_word(executable_path()));
-                   }};
+  RunInputs inputs{.options = options, .replay_command = command_that_replays_in_this_test};
   for (const auto& path : options.known) {
     for (StoredCase& entry : known_list_in(path)) inputs.known.push_back(std::move(entry));
   }

@@ -5,6 +5,7 @@
 #include <limits>
 #include <stridecheck/search/drawer.hpp>
 #include <stridecheck/search/search.hpp>
+#include <stridecheck/search/shard.hpp>
 #include <stridecheck/search/triage.hpp>
 #include <stridecheck/support/clock.hpp>
 #include <stridecheck/support/interrupt.hpp>
@@ -62,8 +63,10 @@ inline void explore(Search& search, const Drawer& drawer, const Budget& budget) 
     const double reserve = std::min(most_reserve, 2 * search.longest_shrink);
     return now() < std::min(budget.until, shrink_until - reserve);
   };
-  for (std::int64_t index = budget.shard.index; index < budget.cases; index += budget.shard.count) {
-    const bool each_operation_had_a_turn = index >= drawer.operation_count();
+  for (std::int64_t turn = 0;; ++turn) {
+    const std::int64_t index = draw_number(budget.shard, turn, drawer.operation_count());
+    if (index >= budget.cases) return;
+    const bool each_operation_had_a_turn = turn >= drawer.operation_count();
     if (each_operation_had_a_turn && !has_time()) return;
     if (InterruptGuard::interrupted()) throw Interrupted{};
     auto [drawn, may_steer, salt] = drawer.draw(static_cast<std::uint64_t>(index));

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <stridecheck/search/finding.hpp>
+#include <stridecheck/search/shard.hpp>
 #include <stridecheck/search/verdict.hpp>
 #include <stridecheck/support/device.hpp>
 #include <string>
@@ -22,11 +24,24 @@ struct Target {
   bool operator==(const Target&) const = default;
 };
 
-/// The draws whose number leaves `index` when divided by `count`.
-struct Shard {
-  int index = 0;
-  int count = 1;
+namespace detail {
+
+/// How many cases ran, and how many of them were compared with the reference.
+struct Tally {
+  std::int64_t cases = 0;
+  std::int64_t compared = 0;
+
+  /// A run that compared little has shown little. Stored cases may well be ones that must be rejected.
+  [[nodiscard]] bool shows_enough(bool replayed) const { return cases > 0 && (replayed || 2 * compared >= cases); }
 };
+
+/// The counts that decide whether a result compared enough, where it is one of several in a run.
+struct WholeRun {
+  Tally of_subject{};         ///< Over all the suites of the result's subject.
+  std::int64_t compared = 0;  ///< Over all subjects.
+};
+
+}  // namespace detail
 
 /// What came of one case file.
 struct Replay {
@@ -66,6 +81,8 @@ struct Result {
   std::map<std::string, std::int64_t> rejections{};  ///< Invalid cases by the reference's reason.
   /// Cases by operation, "topic/name" and verdict.
   std::map<std::string, std::map<std::string, std::map<Verdict, std::int64_t>>> grid{};
+  std::int64_t min_cases = 0;            ///< The fewest compared cases that the options asked for.
+  std::optional<detail::WholeRun> whole_run{};  ///< The program sets it once all of its suites have run.
 
   [[nodiscard]] std::int64_t count(Verdict verdict) const {
     const auto found = verdicts.find(verdict);
@@ -83,12 +100,22 @@ struct Result {
 
   [[nodiscard]] std::int64_t new_findings() const { return std::ranges::count(findings, false, &Finding::known); }
 
-  /// A run that compared little has shown little. Stored cases may well be ones that must be rejected.
-  [[nodiscard]] bool compared_enough() const { return cases() > 0 && (replayed || 2 * compared() >= cases()); }
+  [[nodiscard]] bool compared_enough() const {
+    const detail::WholeRun run = whole_run.value_or(detail::WholeRun{{cases(), compared()}, compared()});
+    return run.of_subject.shows_enough(replayed) && run.compared >= min_cases;
+  }
 
   [[nodiscard]] bool passed() const {
     return new_findings() == 0 && compared_enough() && !interrupted && problem.empty();
   }
 };
 
+namespace detail {
+
+/// Whether this suite, taken alone, compared too few of its cases.
+inline bool shows_little(const Result& result) {
+  return !Tally{result.cases(), result.compared()}.shows_enough(result.replayed);
+}
+
+}  // namespace detail
 }  // namespace stridecheck

@@ -1,0 +1,182 @@
+#include "jobs.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <functional>
+#include <iostream>
+#include <map>
+#include <set>
+#include <sstream>
+#include <stridecheck/report/text_report.hpp>
+#include <stridecheck/reports.hpp>
+#include <stridecheck/support/clock.hpp>
+#include <stridecheck/support/interrupt.hpp>
+
+#include "catalogue.hpp"
+#include "output.hpp"
+
+namespace stridecheck::program {
+namespace {
+
+using detail::cat;
+
+/// A case file never makes the program load code, so the command must name whatever is the user's own.
+std::string replay_options(const Arguments& arguments, const Check& check) {
+  const std::string& subject = check.subject;
+  std::string text = arguments.options.strict ? " --strict" : "";
+  const auto add = [&](const char* option, const std::string& value) {
+    if (!value.empty()) text += cat(' ', option, ' ', detail::shell_word(value));
+  };
+  add("--deadline", arguments.options.deadline ? cat(*arguments.options.deadline) : "");
+  add("--subject", is_own_python(subject) ? subject : "");
+  add("--model", arguments.python.model);
+  add("--python", check.parts.foreign ? arguments.python.executable : "");
+  return text;
+}
+
+/// Everything that can be known to fail does so before the first case.
+void check_before_running(const Arguments& arguments, const std::vector<Job>& jobs, const Machine& machine) {
+  detail::validate(arguments.options);
+  for (const std::filesystem::path file : {arguments.json, arguments.junit, arguments.html, arguments.accept}) {
+    if (std::filesystem::is_directory(file)) throw Error(cat(file.string(), " is a folder; name a file"));
+    if (!file.empty() && !file.string().starts_with("/dev/")) detail::require_writable_folder(file.parent_path());
+  }
+  if (std::filesystem::exists(arguments.accept)) read_known_list(arguments.accept);
+  for (const auto& [check, inputs] : jobs) {
+    const Device device = detail::choose_device(inputs.options, check.subject, check.device, machine.gpus);
+    if (device == Device::cuda && machine.gpus == 0)
+      throw Error(cat(check.subject, " needs a GPU here, but ", machine.why_no_gpu));
+  }
+}
+
+void write_files(const Arguments& arguments, const std::vector<Result>& results, const Machine& machine,
+                 std::ostream& out) {
+  Json report = json_report(results);
+  report["machine"] = machine_json(machine);
+  // One file that cannot be written must not cost the others.
+  std::vector<std::string> failures;
+  const auto write = [&](const std::string& file, const std::function<void()>& action) {
+    try {
+      if (!file.empty()) action();
+    } catch (const Error& error) {
+      failures.emplace_back(error.what());
+    }
+  };
+  write(arguments.json, [&] { write_json(arguments.json, report); });
+  write(arguments.junit, [&] { detail::write_file(arguments.junit, junit_report(report)); });
+  write(arguments.html, [&] { detail::write_file(arguments.html, html_report(report)); });
+  write(arguments.accept, [&] { add_to_accepted(arguments, results, out); });
+  if (!failures.empty()) throw Error(detail::join(failures, "\n"));
+}
+
+/// Every suite of a subject has the same notes, and a person needs them once.
+Result without_repeated_notes(const std::vector<Result>& results) {
+  Result last = results.back();
+  if (results.size() > 1 && results[results.size() - 2].target.subject == last.target.subject) {
+    last.notes.clear();
+    last.workarounds.clear();
+  }
+  return last;
+}
+
+std::string new_findings_text(const Result& result) {
+  std::ostringstream text;
+  for (const Finding& finding : result.findings) {
+    if (!finding.known) detail::write_finding(text, finding, result.replayed);
+  }
+  return detail::printable(text.str());
+}
+
+/// A short suite may well compare few of its cases, so a subject's suites are judged together. Subjects are judged
+/// apart, so that a fast one cannot pass for one that compared nothing.
+void judge_counts_together(std::vector<Result>& results) {
+  std::map<std::string, detail::Tally> by_subject;
+  std::int64_t compared = 0;
+  for (const Result& result : results) {
+    by_subject[result.target.subject].cases += result.cases();
+    by_subject[result.target.subject].compared += result.compared();
+    compared += result.compared();
+  }
+  for (Result& result : results) result.whole_run = {by_subject[result.target.subject], compared};
+}
+
+/// These lines come last, where a reader of a long log looks first.
+void write_shortfalls(std::ostream& out, const std::vector<Result>& results) {
+  std::vector<std::string> short_suites;
+  std::set<std::string> shortfalls;
+  for (const Result& result : results) {
+    if (!result.problem.empty() || result.interrupted) continue;
+    if (detail::shows_little(result)) short_suites.push_back(cat(result.target.suite, " on ", result.target.subject));
+    if (!result.compared_enough()) shortfalls.insert(detail::shortfall_text(result));
+  }
+  if (!short_suites.empty()) out << "\nWARNING: too few cases were compared in " << detail::join(short_suites) << '\n';
+  for (const std::string& shortfall : shortfalls) out << '\n' << shortfall << '\n';
+}
+
+}  // namespace
+
+std::vector<Result> run_jobs(const Arguments& arguments, std::vector<Job> jobs, double start, Shown shown) {
+  std::ostream& out = text_stream(arguments);
+  const double until = start + arguments.options.seconds.value_or(detail::never);
+  const bool is_alone = jobs.size() == 1 && shown == Shown::whole_report;
+  const auto judged = is_alone ? detail::CountJudged::here : detail::CountJudged::with_whole_run;
+  std::vector<Result> results;
+  for (Job& job : jobs) {
+    const Check check = std::move(job.check);  // Its ranks end with it, unless a later check shares them.
+    RunInputs& inputs = job.inputs;
+    // Time that one job leaves over goes to the rest.
+    const auto jobs_left = static_cast<double>(jobs.size() - results.size());
+    if (arguments.options.seconds) inputs.options.seconds = std::max((until - detail::now()) / jobs_left, 0.001);
+    inputs.overtime = inputs.options.seconds.value_or(0) * (jobs_left - 1);
+    inputs.earlier = results;
+    inputs.replay_command = [&](const std::string& case_file) {
+      return cat(detail::shell_word(arguments.program), " replay ", detail::shell_word(case_file),
+                 replay_options(arguments, check));
+    };
+    try {
+      results.push_back(run_check(check, inputs));
+    } catch (const Error& error) {
+      if (results.empty()) throw;
+      results.push_back({.target = {check.suite, check.subject}, .problem = error.what()});
+    }
+    if (shown == Shown::whole_report) {
+      out << '\n' << detail::report_text(without_repeated_notes(results), judged) << std::flush;
+    } else {
+      out << new_findings_text(results.back()) << std::flush;
+    }
+    if (!results.back().problem.empty())
+      std::cerr << "stridecheck: " << detail::first_line(results.back().problem) << '\n';
+    if (detail::InterruptGuard::interrupted()) break;
+  }
+  judge_counts_together(results);
+  if (!is_alone) write_shortfalls(out, results);
+  return results;
+}
+
+int run_and_report(const Arguments& arguments, std::vector<Job> jobs, const Machine& machine, double start) {
+  check_before_running(arguments, jobs, machine);
+  std::ostream& out = text_stream(arguments);
+  const detail::InterruptGuard interrupts;
+  out << "stridecheck " << version << ", " << machine.torch_name << ' ' << machine.torch
+      << (machine.nccl.empty() ? "" : ", NCCL " + machine.nccl) << '\n'
+      << std::flush;
+  const std::vector<Result> results = run_jobs(arguments, std::move(jobs), start, Shown::whole_report);
+  write_files(arguments, results, machine, out);
+  out << std::flush;
+  return exit_status(results);
+}
+
+int add_to_accepted(const Arguments& arguments, const std::vector<Result>& results, std::ostream& out) {
+  const int added = accept_findings(arguments.accept, results);
+  out << "Added " << detail::counted(added, "finding") << " to " << arguments.accept << "; pass it to --known.\n"
+      << std::flush;
+  return added;
+}
+
+int exit_status(const std::vector<Result>& results) {
+  if (std::ranges::any_of(results, [](const Result& result) { return !result.problem.empty(); })) return exit_unusable;
+  if (std::ranges::any_of(results, [](const Result& result) { return result.new_findings() > 0; })) return exit_finding;
+  return std::ranges::all_of(results, &Result::passed) ? exit_passed : exit_unusable;
+}
+
+}  // namespace stridecheck::program
