@@ -26,14 +26,14 @@ set_source_files_properties(core/search_test.cpp PROPERTIES SKIP_UNITY_BUILD_INC
 
 # The references in Python are reached through two of the program's own files.
 stridecheck_catch2_test(torch_tests ${optimised_library}
-  torch/training_faults_test.cpp torch/collective_faults_test.cpp torch/interface_test.cpp
+  torch/training_faults_test.cpp torch/collective_faults_test.cpp torch/interface_test.cpp torch/near_misses_test.cpp
   torch/training_case_test.cpp torch/collective_case_test.cpp torch/python_reference_test.cpp
   "$<FILTER:$<TARGET_OBJECTS:driver_objects>,INCLUDE,bridge/(host|interpreter)>")
 target_include_directories(torch_tests PRIVATE ${PROJECT_SOURCE_DIR}/harness)
 target_link_libraries(torch_tests PRIVATE own_torch stridecheck::compiled large_cases)
 stridecheck_gpu_test(torch_tests)
 # A training test leads each batch, because torch/optim does not compile after `using namespace stridecheck`.
-set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 3)
+set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 4)
 target_precompile_headers(torch_tests PRIVATE <stridecheck/tensor/process_group.hpp> <nlohmann/json.hpp>
   <torch/csrc/jit/serialization/pickle.h> <torch/optim/adam.h> <torch/optim/adamw.h> <torch/optim/sgd.h>)
 

@@ -44,7 +44,8 @@ Check check_of(const PythonHost& host, std::string suite, std::vector<AnyPropert
           host.device(),
           {.backend = [](Device device) { return std::string(detail::default_backend(device)); },
            .properties = [properties = std::move(properties)](Device /*device*/) { return properties; },
-           .foreign = host.ranks()}};
+           .foreign = host.ranks(),
+           .warnings = host.about()["warnings"].get<Names>()}};
 }
 
 Declared declared_contract(const PythonHost& host) {
@@ -134,9 +135,14 @@ std::vector<Check> python_checks(const HostPtr& host, const Names& leanings) {
   std::vector<Check> checks{collectives_check(host)};
   for (const TrainingSuite& suite : training_suites) checks.push_back(python_training_check(host, suite.name));
   std::erase_if(checks, [&](const Check& check) { return !offers_anything(check, host->device()); });
-  if (checks.empty())
-    throw Error(host->subject() +
-                " has no function of torch.distributed, no class Engine and no class Embedding; see docs/python.md");
+  if (checks.empty()) {
+    Names lines = host->about()["warnings"].get<Names>();
+    lines.insert(
+        lines.begin(),
+        host->subject() +
+            " has no function of torch.distributed, no class Engine and no class Embedding; see docs/python.md");
+    throw Error(detail::printable(detail::join(lines, "\n")));
+  }
   require_known_conditions(*host, checks);
   if (host->about()["parameters"].empty()) return checks;
   return {own_model_check(host, leanings)};

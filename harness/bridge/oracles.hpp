@@ -91,7 +91,11 @@ class PythonTrainingOracle final : public detail::Oracle {
     detail::ModelOutline model = detail::trains_own_model(drawn) ? detail::outline_of_own(drawn, own_parameter_names_)
                                                                  : detail::outline_of_generated(drawn);
     return [&drawn, runs, model = std::move(model)](const detail::HostObservations& observations) {
-      return detail::compare_training(drawn, model, *runs, observations);
+      Outcome outcome = detail::compare_training(drawn, model, *runs, observations);
+      for (const auto& seen : observations) {
+        if (seen && seen->notes.contains("warnings")) seen->notes["warnings"].get_to(outcome.warnings);
+      }
+      return outcome;
     };
   }
 

@@ -75,6 +75,7 @@ Result without_repeated_notes(const std::vector<Result>& results) {
   if (results.size() > 1 && results[results.size() - 2].target.subject == last.target.subject) {
     last.notes.clear();
     last.workarounds.clear();
+    last.warnings.clear();
   }
   return last;
 }
@@ -90,25 +91,31 @@ std::string new_findings_text(const Result& result) {
 /// A short suite may well compare few of its cases, so a subject's suites are judged together. Subjects are judged
 /// apart, so that a fast one cannot pass for one that compared nothing.
 void judge_counts_together(std::vector<Result>& results) {
-  std::map<std::string, detail::Tally> by_subject;
+  std::map<std::string, detail::WholeRun> by_subject;
   std::int64_t compared = 0;
   for (const Result& result : results) {
-    by_subject[result.target.subject].cases += result.cases();
-    by_subject[result.target.subject].compared += result.compared();
+    detail::WholeRun& run = by_subject[result.target.subject];
+    run.of_subject.cases += result.cases();
+    run.of_subject.compared += result.compared();
+    run.operations.merge(detail::whole_run_of(result).operations);
     compared += result.compared();
   }
-  for (Result& result : results) result.whole_run = {by_subject[result.target.subject], compared};
+  for (auto& [subject, run] : by_subject) run.compared = compared;
+  for (Result& result : results) result.whole_run = by_subject[result.target.subject];
 }
 
 /// These lines come last, where a reader of a long log looks first.
-void write_shortfalls(std::ostream& out, const std::vector<Result>& results) {
+void write_closing_lines(std::ostream& out, const std::vector<Result>& results) {
   std::vector<std::string> short_suites;
   std::set<std::string> shortfalls;
+  std::set<std::string> warnings;
   for (const Result& result : results) {
+    warnings.insert(result.warnings.begin(), result.warnings.end());
     if (!result.problem.empty() || result.interrupted) continue;
     if (detail::shows_little(result)) short_suites.push_back(cat(result.target.suite, " on ", result.target.subject));
     if (!result.compared_enough()) shortfalls.insert(detail::shortfall_text(result));
   }
+  for (const std::string& warning : warnings) out << "\nWARNING: " << detail::printable(warning) << '\n';
   if (!short_suites.empty()) out << "\nWARNING: too few cases were compared in " << detail::join(short_suites) << '\n';
   for (const std::string& shortfall : shortfalls) out << '\n' << shortfall << '\n';
 }
@@ -149,7 +156,7 @@ std::vector<Result> run_jobs(const Arguments& arguments, std::vector<Job> jobs, 
     if (detail::InterruptGuard::interrupted()) break;
   }
   judge_counts_together(results);
-  if (!is_alone) write_shortfalls(out, results);
+  if (!is_alone) write_closing_lines(out, results);
   return results;
 }
 

@@ -59,8 +59,10 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
       ->check(is_unsigned);
   command.add_option("--cases", options.cases, "Cases per suite (default 1000, or no limit with --time)")
       ->type_name("N");
-  command.add_option("--min-cases", options.min_cases, "Exit 2 if the whole run compares fewer cases")
-      ->type_name("N");
+  command.add_option("--min-cases", options.min_cases, "Exit 2 if the whole run compares fewer cases")->type_name("N");
+  repeatable("--require", options.require, "Exit 2 unless each subject is compared in these operations")
+      ->delimiter(',')
+      ->type_name("NAME,...");
   command.add_option("--time", options.seconds, "Time for the whole run")->type_name("SECONDS");
   command.add_option("--deadline", options.deadline, "Time for one case (default 10, and 20 on a GPU)")
       ->type_name("SECONDS");

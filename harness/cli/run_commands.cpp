@@ -1,7 +1,10 @@
 #include <algorithm>
 #include <iostream>
+#include <iterator>
+#include <map>
 #include <random>
 #include <stridecheck/check.hpp>
+#include <stridecheck/run/suite_of.hpp>
 #include <stridecheck/support/clock.hpp>
 #include <stridecheck/support/interrupt.hpp>
 
@@ -44,11 +47,31 @@ Device preferred_device(const Arguments& arguments, const Machine& machine) {
   return detail::choose_device(arguments.options, "", std::nullopt, machine.gpus);
 }
 
+/// A subject's operations are spread over its suites, so each job keeps only the required ones that it has.
+void share_out_required_operations(const Options& options, std::vector<Job>& jobs, Device device) {
+  if (options.require.empty()) return;
+  std::map<std::string, std::vector<std::string>> by_subject;
+  for (auto& [check, inputs] : jobs) {
+    const detail::Suite suite = detail::suite_of(check.suite, check.parts.properties(check.device.value_or(device)));
+    std::erase_if(inputs.options.require, [&](const std::string& name) { return !suite.offers(name, options.world); });
+    std::ranges::copy(suite.turns(options.world), std::back_inserter(by_subject[check.subject]));
+  }
+  for (const Job& job : jobs) {
+    const std::vector<std::string>& offered = by_subject[job.check.subject];
+    for (const std::string& operation : options.require) {
+      const bool is_offered =
+          detail::contains(offered, operation) || detail::contains(job.inputs.options.require, operation);
+      if (!is_offered) throw detail::missing_operation(job.check, operation, offered);
+    }
+  }
+}
+
 std::vector<Job> drawing_jobs(const Arguments& arguments, const RunInputs& inputs, const Machine& machine) {
   const Device device = preferred_device(arguments, machine);
   std::vector<Job> jobs;
   for (const Check& check : Catalogue(arguments.python).select(arguments.suites, arguments.subjects, device))
     jobs.push_back({check, inputs});
+  share_out_required_operations(arguments.options, jobs, device);
   return jobs;
 }
 
@@ -149,6 +172,7 @@ int replay_command(const Arguments& arguments) {
       }
     }
   }
+  share_out_required_operations(arguments.options, jobs, preferred_device(arguments, machine));
   return run_and_report(arguments, std::move(jobs), machine, detail::now());
 }
 

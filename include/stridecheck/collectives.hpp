@@ -2,10 +2,12 @@
 
 // Checks collectives on several ranks against one device.
 
+#include <concepts>
 #include <memory>
 #include <stridecheck/check.hpp>
 #include <stridecheck/safe.hpp>
 #include <stridecheck/suites/collectives/any_collectives.hpp>
+#include <stridecheck/suites/collectives/optional_members.hpp>
 #include <stridecheck/suites/collectives/subjects.hpp>
 #include <stridecheck/tensor/c10d_collectives.hpp>
 #include <vector>
@@ -35,7 +37,7 @@ std::unique_ptr<RankSide> make_collectives_side_for(Rank& everyone) {
 template <class S>
 std::vector<AnyProperty> collectives_property_for(Device device) {
   Contract<CollectiveCase> contract;
-  if constexpr (requires { Contract<CollectiveCase>(S::contract(device)); }) {
+  if constexpr (HasContract<S, CollectiveCase>) {
     contract = S::contract(device);
   } else if constexpr (!MakesGroup<S>) {
     // A subject with no contract of its own may lack what its backend lacks.
@@ -56,6 +58,9 @@ Check collectives_check() {
   Check check =
       detail::check_in_cpp<S, detail::make_collectives_side_for<S>>("collectives", detail::collectives_property_for<S>);
   check.subject = detail::subject_name<Subject>();
+  // A backend's own members have c10d's names, and are called through the group.
+  if constexpr (!std::derived_from<Subject, c10d::Backend>)
+    detail::warn_of_near_misses<Subject>(check, detail::collectives_members<Subject>());
   return check;
 }
 

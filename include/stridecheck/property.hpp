@@ -26,19 +26,23 @@ concept CaseSpace = requires(const typename P::Case& drawn, Json& json) {
   { P::name } -> std::convertible_to<std::string_view>;
   json = drawn;
   json.template get<typename P::Case>();
-} && (detail::HasRapidCheckGenerator<P> || requires(Choices& choices, const DrawRequest& request) {
-                      { P::draw(choices, request) } -> std::convertible_to<typename P::Case>;
-                    });
+}
+&&(detail::HasRapidCheckGenerator<P> || requires(Choices & choices, const DrawRequest& request) {
+  { P::draw(choices, request) } -> std::convertible_to<typename P::Case>;
+});
 
 template <class P>
-concept Property = CaseSpace<P> &&
-                   requires(const typename P::Case& drawn, const ReferenceSetup& setup) { P::reference(drawn, setup); };
+concept Property = CaseSpace<P> && requires(const typename P::Case& drawn, const ReferenceSetup& setup) {
+  P::reference(drawn, setup);
+};
 
 /// The property on this subject, for `run_check`.
 template <Property P, class Subject = detail::NoSubject>
 Check make_check() {
-  return detail::check_in_cpp<Subject, detail::TypedRankSide<P, Subject>::make>(P::name,
-                                                                                detail::erased_property<P, Subject>);
+  Check made = detail::check_in_cpp<Subject, detail::TypedRankSide<P, Subject>::make>(
+      P::name, detail::erased_property<P, Subject>);
+  detail::warn_of_near_misses<P>(made, detail::property_members<P>());
+  return made;
 }
 
 /// Runs the property on rank processes and on one device. Throws `Error` for wrong options or a bad file.

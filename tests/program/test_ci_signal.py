@@ -5,10 +5,10 @@ from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
+from conftest import SOURCE
 
-# Of the three draws of seed 1 in each training suite, this engine runs only those of `train`.
 REFUSING = """\
-CONTRACT = [{"when": {}, "message": "not today", "reason": "it takes nothing"}]
+CONTRACT = [{"when": [], "message": "not today", "reason": "it takes nothing", "source": "this test"}]
 
 def broadcast(tensor, src):
     raise RuntimeError("not today")
@@ -43,7 +43,20 @@ def test_a_run_of_zero_cases_does_not_pass(stridecheck):
 
 
 def test_a_short_suite_is_a_warning_if_its_subject_compared_enough(stridecheck):
-    SHORT_SUITE
+    engine = (SOURCE / "examples/python/engine.py").read_text()
+    (stridecheck.folder / "mixed.py").write_text(engine + REFUSING)
+    options = "run --subject python:mixed.py --seed 1 --cases 3 --json report.json --junit report.xml"
+    done = stridecheck(*options.split())
+    assert done.returncode == 0, done.stdout
+    assert done.stdout.splitlines()[-1] == "WARNING: too few cases were compared in collectives on python:mixed.py"
+    runs = json.loads((stridecheck.folder / "report.json").read_text())["runs"]
+    assert [run["suite"] for run in runs if run["too_few_compared"]] == ["collectives"]
+    assert len(ElementTree.parse(stridecheck.folder / "report.xml").findall(".//skipped")) == 1
+
+    # An operation that is only ever refused is not what a user requires.
+    done = stridecheck(*options.split(), "--require", "train,broadcast")
+    assert done.returncode == 2
+    assert "NOT PASSED: broadcast is required of python:mixed.py" in done.stdout
 
 
 def test_a_subject_that_compared_nothing_cannot_hide_behind_another(stridecheck):
@@ -77,3 +90,11 @@ def test_shards_add_up_to_the_whole_run_and_each_has_every_operation(stridecheck
     assert sum((Counter(shard["coverage"]) for shard in shards), Counter()) == Counter(whole["coverage"])
     assert [len(shard["grid"]) for shard in shards] == [12] * 4
     assert run("--shard", "0/4")["coverage"] == shards[-1]["coverage"]
+
+
+def test_a_required_operation_may_be_in_any_suite_of_the_subject(stridecheck):
+    options = "run --subject libtorch --seed 1 --cases 4 --require train --require lookup".split()
+    assert stridecheck(*options).returncode == 0
+    done = stridecheck(*options, "--suite", "sharding")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert 'libtorch has no operation "lookup" here' in done.stderr

@@ -53,7 +53,9 @@ def test_two_runs_in_one_folder_do_not_disturb_each_other(stridecheck):
     assert [run.returncode for run in runs] == [1, 1]
     assert a["verdicts"] == b["verdicts"]
     assert [finding["case_file"] for finding in a["findings"]] == [finding["case_file"] for finding in b["findings"]]
-    accepted = [json.dumps(entry["case"]) for entry in json.loads((stridecheck.folder / "known.json").read_text())["findings"]]
+    accepted = [
+        json.dumps(entry["case"]) for entry in json.loads((stridecheck.folder / "known.json").read_text())["findings"]
+    ]
     assert len(accepted) == len(set(accepted))
     assert {json.dumps(finding["case"]) for finding in a["findings"]} <= set(accepted)
     assert not list(stridecheck.folder.rglob("*.partial"))

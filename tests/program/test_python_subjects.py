@@ -179,3 +179,18 @@ def test_what_cannot_be_run_exits_2_with_the_remedy(stridecheck, arguments, mess
     assert done.returncode == 2
     assert message in done.stderr
     assert not list(stridecheck.folder.iterdir())
+
+
+def test_wrong_values_under_a_trainers_usual_keys_fail_and_right_ones_pass(stridecheck):
+    verdicts = {"mean": "match", "last": "match", "mean_of_ranks": "match"}
+    verdicts |= {"wrong_loss": "mismatch", "wrong_norm": "mismatch"}
+    members = {"layers": [{"kind": "linear"}], "width": 3, "accumulation": 3, "steps": [{}, {}]}
+    files = [training_case(stridecheck.folder, way, **members, engine={"report": way}) for way in verdicts]
+    subject = f"python:{SOURCE}/tests/program/subjects/own_keys.py"
+    done = stridecheck("replay", *files, "--subject", subject, "--json", "report.json", "--html", "report.html")
+    (run,) = json.loads((stridecheck.folder / "report.json").read_text())["runs"]
+    assert [case["verdict"] for case in run["replays"]] == list(verdicts.values())
+    assert len(run["warnings"]) == 3
+    for warning in ('"loss". Name it "losses"', '"grad_norm". Name it "gradient_norm"', "Name it all_reduce"):
+        assert warning in done.stdout
+    assert "Name it all_reduce" in (stridecheck.folder / "report.html").read_text()

@@ -1,4 +1,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <filesystem>
+#include <iostream>
+#include <sstream>
 #include <stridecheck/catch2.hpp>
 #include <stridecheck/collectives.hpp>
 #include <stridecheck/generators.hpp>
@@ -165,6 +168,22 @@ TEST_CASE_METHOD(InScratch, "STRIDECHECK_REPLAY replays a file in the check that
   CHECK(check_collectives<Idle>(options).cases() == 1);
   CHECK(check_collectives<subjects::Safe>(options).cases() == 5);
   ::unsetenv("STRIDECHECK_REPLAY");
+}
+
+TEST_CASE_METHOD(InScratch, "a failing match prints its replay command on one line, where Catch2 cannot wrap it") {
+  options.cases = 5;
+  options.out = std::filesystem::relative(folder.path());
+  const Result result = check_collectives<Idle>(options);
+  const std::string command = result.findings.at(0).replay_command;
+  const std::ostringstream printed;
+  std::streambuf* const standard_error = std::cerr.rdbuf(printed.rdbuf());
+  const bool passes = Passes().match(result);
+  std::cerr.rdbuf(standard_error);
+  CHECK_FALSE(passes);
+  CHECK(command.starts_with("STRIDECHECK_REPLAY=/"));
+  CHECK_THAT(printed.str(), ContainsSubstring("replay: " + command + "\n"));
+  CHECK_THAT(Catch::StringMaker<Result>::convert(result),
+             ContainsSubstring("NEW mismatch") && !ContainsSubstring(command));
 }
 
 TEST_CASE("LibTorch sees a guarded tensor as its layout and values say") {

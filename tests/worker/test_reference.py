@@ -1,12 +1,16 @@
 """The Python references, on cases that are small enough to work out by hand."""
 
 import copy
+import itertools
 import math
+import random
 import subprocess
 import sys
 
+import numpy
 import pytest
 import torch
+from stridecheck.worker.errors import Unusable
 from stridecheck.worker.observation import DTYPES, bytes_of
 from stridecheck.worker.reference import answer
 from stridecheck.worker.reference.interception import attend
@@ -422,13 +426,43 @@ def test_an_own_model_sees_the_same_data_and_masks_in_every_run():
         return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout()), lambda: torch.randn(5, 3), loss
 
     plain = train(own_plan(), build)
-    seen_by_plain_run = seen.copy()
+    # The first calls only showed that the model repeats itself.
+    seen_by_plain_run = seen[-4:]
     seen.clear()
     perturbed = train(own_plan(), build, perturbation=1)
     assert seen == seen_by_plain_run
     assert perturbed.tensors["2/weight/0"].dtype == torch.float64
     assert 0 < (perturbed.tensors["2/weight/0"] - plain.tensors["2/weight/0"]).abs().max() < 1e-4
     assert not any("local" in name for name in plain.tensors)
+
+
+def linear_on(batch, loss=lambda module, data: module(data).sum()):
+    return lambda: (nn.Linear(2, 1), batch, loss)
+
+
+def test_pythons_and_numpys_generators_are_seeded_for_each_batch():
+    build = linear_on(lambda: torch.tensor([random.random(), numpy.random.rand()]))
+    first, second = (train(own_plan(), build).tensors for _ in range(2))
+    assert torch.equal(first["2/weight/0"], second["2/weight/0"])
+    assert (first["1/gradient/0"] != first["2/gradient/0"]).all()
+
+
+def from_an_iterator():
+    numbers = itertools.count()
+    return linear_on(lambda: torch.full([2], float(next(numbers))))()
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (linear_on(lambda: torch.tensor(numpy.random.default_rng().random(2)).float()), "another batch"),
+        (from_an_iterator, "another batch"),
+        (linear_on(torch.ones(2), lambda module, data: module(data).sum() * random.Random().random()), "the loss"),
+    ],
+)
+def test_an_own_model_that_differs_from_itself_is_refused_with_the_reason(build, reason):
+    with pytest.raises(Unusable, match=reason):
+        train(own_plan(), build)
 
 
 class CountsItsCalls(nn.Module):

@@ -73,6 +73,8 @@ inline std::string html_run(const Json& report, const Json& run) {
       html += html_tag(verdict, cat(count.dump(), ' ', verdict));
   }
   if (const std::string problem = run["problem"]; !problem.empty()) html += "<pre>" + escaped(problem) + "</pre>";
+  for (const Json& warning : run.value("warnings", Json::array()))
+    html += cat("<p>", html_tag("error", "warning"), escaped(text_of(warning)));
   if (!run["grid"].empty()) {
     html += cat("<details", run["grid"].size() > 3 ? " open" : "",
                 "><summary>Cases by verdict. A frame marks the trigger of a finding.</summary>",

@@ -61,6 +61,8 @@ inline std::string junit_suite(const Json& report, const Json& run) {
   if (run["replays"].empty()) {
     for (const auto& operation : run["grid"].items()) add_unless_failed("operation", operation.key());
   }
+  for (const Json& warning : run.value("warnings", Json::array()))
+    suite.add("warning: " + text_of(warning), "skipped", text_of(warning));
   const bool has_problem = !text_of(run["problem"]).empty();
   if (run["passed"] == false && (has_problem || suite.counts["failures"] == 0))
     suite.add("the run", "error", has_problem ? text_of(run["problem"]) : "interrupted, or too few cases compared");

@@ -114,11 +114,16 @@ inline std::string tally_text(const Tally& tally) {
 
 /// Says why a result that has not compared enough does not pass.
 inline std::string shortfall_text(const Result& result) {
-  const WholeRun run = result.whole_run.value_or(WholeRun{{result.cases(), result.compared()}, result.compared()});
+  const WholeRun run = whole_run_of(result);
   const char* remedy = ". Run more cases, or see what was refused";
   if (run.compared < result.min_cases) {
     return cat("NOT PASSED: the run compared ", counted(run.compared, "case"), ", and must compare ", result.min_cases,
                remedy);
+  }
+  for (const std::string& operation : result.required) {
+    if (!run.operations.contains(operation))
+      return cat("NOT PASSED: ", operation, " is required of ", result.target.subject,
+                 ", and no case of it was compared", remedy);
   }
   return cat("NOT PASSED: ", tally_text(run.of_subject), " on ", result.target.subject,
              ", and it takes half and at least one", remedy);
@@ -152,6 +157,8 @@ inline void write_totals(std::ostream& out, const Result& result, CountJudged ju
     out << '\n' << counted(result.repeats, "case") << " showed faults that an earlier suite lists.\n";
   if (result.unconfirmed > 0)
     out << '\n' << counted(result.unconfirmed, "failure") << " did not recur in fresh ranks, and did not count.\n";
+  if (!result.warnings.empty()) out << '\n';
+  for (const std::string& warning : result.warnings) out << "WARNING: " << warning << '\n';
   std::vector<std::string> counts;
   for (const auto& [verdict, count] : result.verdicts) {
     counts.push_back(

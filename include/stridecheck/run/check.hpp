@@ -42,6 +42,7 @@ struct CheckParts {
   std::function<std::vector<AnyProperty>(Device)> properties;
   std::size_t worker = 0;  ///< The registered worker that its ranks run, unless they are foreign.
   std::optional<ForeignRanks> foreign{};
+  std::vector<std::string> warnings{};  ///< Of members that look like known ones, but are never called.
 };
 
 }  // namespace detail

@@ -27,6 +27,8 @@ STRIDECHECK_ENTRY_POINT Result run_check(const Check& check, const Options& opti
       run_check(check, detail::read_test_inputs(detail::with_environment(options), check.suite, check.subject));
   // The guard is about to deliver the signal, so the caller may never see the result.
   if (result.interrupted) std::cerr << result << std::flush;
+  // A test that passes does not print its result, so these would go unseen.
+  for (const std::string& warning : result.warnings) std::cerr << "stridecheck: WARNING: " << warning << '\n';
   return result;
 }
 

@@ -27,8 +27,9 @@ struct Options {
   bool quiet = false;                             ///< No progress on standard error.
   int large = 0;  ///< On GPUs, draw tensors of up to so many GiB. Default: up to 64 MiB.
   Shard shard{};
-  bool replay_saved = true;    ///< The failures that earlier runs saved in `out` go first.
-  std::int64_t min_cases = 0;  ///< The check does not pass with fewer compared cases.
+  bool replay_saved = true;            ///< The failures that earlier runs saved in `out` go first.
+  std::int64_t min_cases = 0;          ///< The check does not pass with fewer compared cases.
+  std::vector<std::string> require{};  ///< Operations that the subject must have, and that must each be compared.
 };
 
 namespace detail {

@@ -32,11 +32,17 @@ class CheckRun {
     result_.target = {check.suite, check.subject, check.parts.backend(device), device};
     result_.world = options_.world;
     result_.min_cases = options_.min_cases;
+    result_.required = options_.require;
+    result_.warnings = check.parts.warnings;
     result_.seed = options_.seed ? *options_.seed : std::random_device()();
     result_.replayed = !inputs.replay.empty();
     if (!result_.replayed) require_writable_folder(options_.out);
     properties_ = check.parts.properties(device);
     suite_ = suite_of(check.suite, properties_);
+    for (const std::string& operation : result_.required) {
+      if (!suite_.offers(operation, options_.world))
+        throw missing_operation(check, operation, suite_.turns(options_.world));
+    }
     known_ = known_for(suite_, result_, inputs);
     if (result_.replayed) result_.world = world_of_replay();
     result_.placement = seat_ranks(result_.world, device, Job::instance().hosts(gpu_count())).description;

@@ -38,6 +38,9 @@ inline RunInputs read_test_inputs(const Options& options, const std::string& sui
     if (same_name(stored.suite, suite) && stored.subject == subject) {
       if (!options.device) inputs.options.device = stored.device;
       inputs.replay = {std::move(stored)};
+      // One case cannot meet what the test demands of a whole search.
+      inputs.options.min_cases = 0;
+      inputs.options.require.clear();
     }
   }
   return inputs;

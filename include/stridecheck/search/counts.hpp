@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <stridecheck/search/result.hpp>
 #include <stridecheck/search/verdict.hpp>
+#include <stridecheck/support/text.hpp>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,9 @@ inline void count_case(Result& result, const Outcome& outcome, const std::string
   if (outcome.verdict == Verdict::refused) ++result.refusals[outcome.summary];
   if (!outcome.ran) ++result.not_run[outcome.summary];
   if (outcome.verdict == Verdict::invalid) ++result.rejections[outcome.summary];
+  for (const std::string& warning : outcome.warnings) {
+    if (!contains(result.warnings, warning)) result.warnings.push_back(warning);
+  }
   const bool compared = result.compared() > compared_before;
   if (compared) ++result.coverage["operations/" + operation];
   auto& cells = result.grid[operation];

@@ -5,11 +5,13 @@
 #include <map>
 #include <numeric>
 #include <optional>
+#include <set>
 #include <stridecheck/search/finding.hpp>
 #include <stridecheck/search/shard.hpp>
 #include <stridecheck/search/verdict.hpp>
 #include <stridecheck/support/device.hpp>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace stridecheck {
@@ -24,6 +26,8 @@ struct Target {
   bool operator==(const Target&) const = default;
 };
 
+struct Result;
+
 namespace detail {
 
 /// How many cases ran, and how many of them were compared with the reference.
@@ -37,9 +41,12 @@ struct Tally {
 
 /// The counts that decide whether a result compared enough, where it is one of several in a run.
 struct WholeRun {
-  Tally of_subject{};         ///< Over all the suites of the result's subject.
-  std::int64_t compared = 0;  ///< Over all subjects.
+  Tally of_subject{};                  ///< Over all the suites of the result's subject.
+  std::int64_t compared = 0;           ///< Over all subjects.
+  std::set<std::string> operations{};  ///< Those that any suite of the subject has compared.
 };
+
+inline WholeRun whole_run_of(const Result& result);
 
 }  // namespace detail
 
@@ -81,7 +88,9 @@ struct Result {
   std::map<std::string, std::int64_t> rejections{};  ///< Invalid cases by the reference's reason.
   /// Cases by operation, "topic/name" and verdict.
   std::map<std::string, std::map<std::string, std::map<Verdict, std::int64_t>>> grid{};
-  std::int64_t min_cases = 0;            ///< The fewest compared cases that the options asked for.
+  std::int64_t min_cases = 0;           ///< The fewest compared cases that the options asked for.
+  std::vector<std::string> required{};  ///< The operations that the options required.
+  std::vector<std::string> warnings{};  ///< What the subject seems to offer, but was not tested as it is written.
   std::optional<detail::WholeRun> whole_run{};  ///< The program sets it once all of its suites have run.
 
   [[nodiscard]] std::int64_t count(Verdict verdict) const {
@@ -101,8 +110,10 @@ struct Result {
   [[nodiscard]] std::int64_t new_findings() const { return std::ranges::count(findings, false, &Finding::known); }
 
   [[nodiscard]] bool compared_enough() const {
-    const detail::WholeRun run = whole_run.value_or(detail::WholeRun{{cases(), compared()}, compared()});
-    return run.of_subject.shows_enough(replayed) && run.compared >= min_cases;
+    const detail::WholeRun run = detail::whole_run_of(*this);
+    const auto was_compared = [&](const std::string& operation) { return run.operations.contains(operation); };
+    return run.of_subject.shows_enough(replayed) && run.compared >= min_cases &&
+           std::ranges::all_of(required, was_compared);
   }
 
   [[nodiscard]] bool passed() const {
@@ -111,6 +122,17 @@ struct Result {
 };
 
 namespace detail {
+
+/// A result that is not one of several is a whole run by itself.
+inline WholeRun whole_run_of(const Result& result) {
+  if (result.whole_run) return *result.whole_run;
+  WholeRun run{{result.cases(), result.compared()}, result.compared()};
+  constexpr std::string_view topic = "operations/";
+  for (const auto& [label, count] : result.coverage) {
+    if (label.starts_with(topic)) run.operations.insert(label.substr(topic.size()));
+  }
+  return run;
+}
 
 /// Whether this suite, taken alone, compared too few of its cases.
 inline bool shows_little(const Result& result) {

@@ -50,6 +50,7 @@ struct Outcome {
   std::string signature{};                      ///< For an error or a crash: its type, and the place that raised it.
   bool in_fresh_ranks = false;                  ///< The ranks had run no other case.
   std::vector<std::string> other_signatures{};  ///< Of other ranks that failed too, any of which might have been first.
+  std::vector<std::string> warnings{};          ///< Of results that the subject returned under a wrong name.
 };
 
 namespace detail {

@@ -12,11 +12,14 @@
 #include <stridecheck/search/contract.hpp>
 #include <stridecheck/support/device.hpp>
 #include <stridecheck/support/entry_point.hpp>
+#include <stridecheck/tensor/near_misses.hpp>
 #include <stridecheck/tensor/observation.hpp>
 #include <stridecheck/tensor/process_group.hpp>
 #include <stridecheck/tensor/rank.hpp>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace stridecheck::detail {
 
@@ -31,16 +34,38 @@ concept MakesGroup = requires(const GroupSetup& setup) {
   { S::make_group(setup) } -> std::convertible_to<Group>;
 };
 
+template <class S, class Case>
+concept HasContract = requires(Device device) {
+  Contract<Case>(S::contract(device));
+};
+
+template <class S>
+std::string type_name() {
+  constexpr std::string_view noise = "(anonymous namespace)::";
+  std::string name = c10::demangle(typeid(S).name());
+  for (auto at = name.find(noise); at != std::string::npos; at = name.find(noise)) name.erase(at, noise.size());
+  return name;
+}
+
 template <class S>
 std::string subject_name() {
   if constexpr (requires { std::string(S::name); }) {
     return std::string(S::name);
   } else {
-    constexpr std::string_view noise = "(anonymous namespace)::";
-    std::string name = c10::demangle(typeid(S).name());
-    for (auto at = name.find(noise); at != std::string::npos; at = name.find(noise)) name.erase(at, noise.size());
-    return name;
+    return type_name<S>();
   }
+}
+
+template <class S>
+OptionalMember make_group_member() {
+  return {"make_group", MakesGroup<S>, "static stridecheck::Group make_group(const stridecheck::GroupSetup&)"};
+}
+
+/// Adds a warning for each member of `S` that looks like one of these, where that one is not used.
+template <class S>
+void warn_of_near_misses(Check& check, const std::vector<OptionalMember>& members) {
+  for (std::string& warning : near_miss_warnings(type_name<S>(), spellings_in<S>(), members))
+    check.parts.warnings.push_back(std::move(warning));
 }
 
 template <class S>

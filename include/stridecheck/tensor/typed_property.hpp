@@ -93,7 +93,7 @@ template <class P, class S>
 Contract<typename P::Case> contract_for([[maybe_unused]] Device device) {
   if constexpr (requires { P::template contract<S>(device); }) {
     return P::template contract<S>(device);
-  } else if constexpr (requires { Contract<typename P::Case>(S::contract(device)); }) {
+  } else if constexpr (HasContract<S, typename P::Case>) {
     return S::contract(device);
   } else if constexpr (!MakesGroup<S> && requires { P::default_contract(device); }) {
     return P::default_contract(device);
@@ -115,6 +115,36 @@ template <class P>
 concept HasRapidCheckGenerator = requires(const DrawRequest& request) {
   { P::generate(request) } -> std::convertible_to<rc::Gen<typename P::Case>>;
 };
+
+/// The optional members of a property that change what is checked or reported.
+template <class P, class Case = typename P::Case>
+std::vector<OptionalMember> property_members() {
+  constexpr bool compares = requires(const Case& drawn, const ReferenceSetup& setup) {
+    P::compare(drawn, P::reference(drawn, setup), Observations());
+  };
+  return {{"shrink", requires(const Case& drawn){P::shrink(drawn);
+}
+, "static std::vector<Case> shrink(const Case&)"
+}  // namespace stridecheck::detail
+, {"features", requires(const Case& drawn){P::features(drawn);
+}
+, "static std::vector<stridecheck::Feature<Case>> features(const Case&)"
+}
+, {"mesh", requires(const Case& drawn){Mesh(P::mesh(drawn));
+}
+, "static stridecheck::Mesh mesh(const Case&)"
+}
+, {"members", requires(const Case& drawn){std::vector<int>(P::members(drawn));
+}
+, "static std::vector<int> members(const Case&)"
+}
+, {
+  "compare", compares,
+      "static stridecheck::Outcome compare(const Case&, const Reference&, const stridecheck::Observations&)"
+}
+}
+;
+}
 
 template <class P, class S>
 std::vector<AnyProperty> erased_property(Device device) {

@@ -9,6 +9,7 @@ import torch.distributed as dist
 from .catalogue import built_in_rows
 from .collectives import operations_of
 from .errors import Unusable
+from .near_misses import module_warnings
 from .own_model import describe_model
 from .subject import Subject
 from .torch_settings import torch_workarounds
@@ -34,6 +35,7 @@ def description_of(subject: Subject, settings: dict[str, Any]) -> dict[str, Any]
         "versions": versions,
         "notes": notes,
         "workarounds": torch_workarounds(settings["device"]) + subject.workarounds,
+        "warnings": [] if subject.row else module_warnings(subject.module),
         "collectives": operations_of(subject.collectives),
         "collective_abilities": abilities_of(subject.collectives, is_backend),
         "is_backend": is_backend,

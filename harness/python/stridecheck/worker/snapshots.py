@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import torch
+
 from .model import MakeModel
+from .near_misses import report_warnings
 from .observation import Observation
 from .one_device import on_one_device
 from .plan import Plan
 
 # A report's lists of tensors, and what one of their items is called in an observation.
 TENSOR_LISTS = {"weights": "weight", "buffers": "buffer", "gradients": "gradient"}
-NUMBERS = ("loss_scale", "optimizer_steps", "gradient_norm")
+NUMBERS = ("loss_scale", "optimizer_steps", "gradient_norm", "loss")
 
 
 def observe(reports: Iterable[dict[str, Any]]) -> Observation:
@@ -20,10 +23,22 @@ def observe(reports: Iterable[dict[str, Any]]) -> Observation:
             for index, tensor in enumerate(report.get(key, [])):
                 if tensor is not None:
                     observation.tensors[f"{snapshot}/{item}/{index}"] = tensor.detach().to_dense().clone()
-        observation.notes["steps"][str(snapshot)] = notes_of(report)
+        observation.notes["steps"][str(snapshot)] = notes_of(with_common_keys_read(report))
+        if warnings := report_warnings(report):
+            observation.notes["warnings"] = warnings
         if "placements" in report:
             observation.notes.setdefault("placements", {})[str(snapshot)] = report["placements"]
     return observation
+
+
+def with_common_keys_read(report: dict[str, Any]) -> dict[str, Any]:
+    """Most trainers say `loss` and `grad_norm`, so wrong values under those keys must not pass."""
+    read = {"gradient_norm": report.get("grad_norm"), **report}
+    loss = read.pop("loss", None)
+    if loss is None or "losses" in report:
+        return read
+    is_list = isinstance(loss, list | tuple) or (isinstance(loss, torch.Tensor) and loss.numel() > 1)
+    return {**read, "losses" if is_list else "loss": loss}
 
 
 def notes_of(report: dict[str, Any]) -> dict[str, Any]:

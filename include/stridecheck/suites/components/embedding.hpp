@@ -6,6 +6,7 @@
 #include <stridecheck/tensor/autograd_scope.hpp>
 #include <stridecheck/tensor/damage.hpp>
 #include <stridecheck/tensor/expected.hpp>
+#include <stridecheck/tensor/near_misses.hpp>
 #include <stridecheck/tensor/rank.hpp>
 #include <stridecheck/tensor/reference_setup.hpp>
 #include <string>
@@ -16,10 +17,10 @@ namespace stridecheck {
 /// Takes the whole table and keeps its share. Each result is whole, on every rank.
 template <class S>
 concept ShardedEmbedding = std::constructible_from<S, Rank&, const at::Tensor&, const EmbeddingOptions&> &&
-                           requires(S& embedding, const at::Tensor& tensor) {
-                             { embedding.lookup(tensor) } -> std::convertible_to<at::Tensor>;
-                             { embedding.gradient(tensor, tensor) } -> std::convertible_to<at::Tensor>;
-                           };
+    requires(S& embedding, const at::Tensor& tensor) {
+  { embedding.lookup(tensor) } -> std::convertible_to<at::Tensor>;
+  { embedding.gradient(tensor, tensor) } -> std::convertible_to<at::Tensor>;
+};
 
 /// Of the logits `hidden @ table.T`, averaged over the labels that are not `ignored_label`.
 struct CrossEntropy {
@@ -31,7 +32,9 @@ struct CrossEntropy {
 namespace detail {
 
 template <class S>
-concept Resizes = requires(S& embedding, std::int64_t rows) { embedding.resize(rows); };
+concept Resizes = requires(S& embedding, std::int64_t rows) {
+  embedding.resize(rows);
+};
 
 template <class S>
 concept HasCrossEntropy = requires(S& embedding, const at::Tensor& tensor, double smoothing) {
@@ -49,6 +52,14 @@ struct EmbeddingProperty : EmbeddingCases {
   template <class S>
   static std::vector<std::string> operations() {
     return HasCrossEntropy<S> ? operation_names() : std::vector<std::string>{"lookup"};
+  }
+
+  template <class S>
+  static std::vector<OptionalMember> optional_members() {
+    return {{"resize", Resizes<S>, "resize(std::int64_t rows)"},
+            {"cross_entropy", HasCrossEntropy<S>,
+             "stridecheck::CrossEntropy cross_entropy(const at::Tensor& hidden, const at::Tensor& labels, double "
+             "smoothing)"}};
   }
 
   template <class S>

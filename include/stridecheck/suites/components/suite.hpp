@@ -3,6 +3,7 @@
 // A training suite has two kinds of case: training cases that lean toward its path, and cases for that path's
 // component.
 
+#include <concepts>
 #include <memory>
 #include <stridecheck/suites/components/suite_cases.hpp>
 #include <stridecheck/suites/training/engine.hpp>
@@ -10,6 +11,7 @@
 #include <stridecheck/tensor/reference_setup.hpp>
 #include <stridecheck/tensor/subject.hpp>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -23,10 +25,10 @@ struct Roles {
 };
 
 template <class S>
-  requires requires {
-    typename S::Engine;
-    typename S::Component;
-  }
+requires requires {
+  typename S::Engine;
+  typename S::Component;
+}
 struct Roles<S> {
   using Engine = typename S::Engine;
   using Component = typename S::Component;
@@ -34,7 +36,7 @@ struct Roles<S> {
 
 template <class Case, class S>
 Exclusions<Case> contract_over([[maybe_unused]] Device device) {
-  if constexpr (requires { Contract<Case>(S::contract(device)); }) {
+  if constexpr (HasContract<S, Case>) {
     return {S::contract(device)};
   } else {
     return {};
@@ -67,7 +69,13 @@ class TrainingSuite final : public RankSide {
 
   explicit TrainingSuite(Rank& everyone) : everyone_(everyone) {}
 
-  static Check check() { return check_in_cpp<S, make_side>(P::suite, properties); }
+  static Check check() {
+    Check made = check_in_cpp<S, make_side>(P::suite, properties);
+    warn_of_near_misses<S>(made, {make_group_member<S>()});
+    warn_of_engine(made);
+    warn_of_component(made);
+    return made;
+  }
 
   Observation run(const Json& drawn) override {
     const bool is_training = drawn.at("operation") == TrainingCases::name;
@@ -81,6 +89,31 @@ class TrainingSuite final : public RankSide {
   }
 
  private:
+  static constexpr bool is_bundle = !std::same_as<EngineType, Component>;
+
+  template <class T>
+  static std::string never_tested(const char* role) {
+    return cat(type_name<T>(), " is never tested as ", role,
+               ". A public member is missing or has another form; see docs/", P::suite, ".md");
+  }
+
+  static void warn_of_engine([[maybe_unused]] Check& made) {
+    constexpr bool is_made_like_an_engine = std::constructible_from<EngineType, Rank&, const TrainingCase&, Model&>;
+    if constexpr (Engine<EngineType>) {
+      warn_of_near_misses<EngineType>(made, engine_members<EngineType>());
+    } else if constexpr (is_made_like_an_engine || (is_bundle && std::is_class_v<EngineType>)) {
+      made.parts.warnings.push_back(never_tested<EngineType>("an engine"));
+    }
+  }
+
+  static void warn_of_component([[maybe_unused]] Check& made) {
+    if constexpr (has_component && requires { P::template optional_members<Component>(); }) {
+      warn_of_near_misses<Component>(made, P::template optional_members<Component>());
+    } else if constexpr (!has_component && is_bundle && std::is_class_v<Component>) {
+      made.parts.warnings.push_back(never_tested<Component>("this suite's component"));
+    }
+  }
+
   static std::unique_ptr<RankSide> make_side(Rank& everyone) { return std::make_unique<TrainingSuite>(everyone); }
 
   static std::vector<AnyProperty> properties(Device device) {

@@ -7,6 +7,7 @@
 #include <stridecheck/judge/pattern.hpp>
 #include <stridecheck/suites/training/curves.hpp>
 #include <stridecheck/suites/training/outline.hpp>
+#include <stridecheck/suites/training/reported_loss.hpp>
 #include <string>
 #include <vector>
 
@@ -94,12 +95,26 @@ class SnapshotComparison {
       const RightValues expected = right_.losses(snapshot_, static_cast<std::size_t>(mesh_.data_index(rank)));
       record(judge_.check_value(rank, HostTensor::of_numbers(shape, std::move(losses)), expected), "losses");
     }
+    if (report.contains("loss")) check_single_loss(rank, report["loss"].get<double>());
     for (const auto& item : right_.report(snapshot_).items()) {
       if (!report.contains(item.key()) || report[item.key()] == item.value()) continue;
       std::string what = item.key();
       std::ranges::replace(what, '_', ' ');
       record(Difference{rank, cat("got ", report[item.key()], ", expected ", item.value())}, what);
     }
+  }
+
+  void check_single_loss(int rank, double got) {
+    std::vector<std::vector<BoundedNumber>> by_share;
+    for (int share = 0; share < mesh_.data_size(); ++share) {
+      const RightValues losses = right_.losses(snapshot_, static_cast<std::size_t>(share));
+      by_share.push_back(loss_summaries(losses, drawn_.accumulation, model_.loss_dtype));
+    }
+    const auto own = static_cast<std::size_t>(mesh_.data_index(rank));
+    if (is_loss_summary(got, by_share, own)) return;
+    const Numbers losses = right_.losses(snapshot_, own).value.numbers();
+    record(Difference{rank, cat("got ", got, ", which is not the mean, the sum or the last of ", bracketed(losses))},
+           "loss");
   }
 
   /// Some engines gather the gradients on one rank alone, and a stage may have none. Such ranks are left out.

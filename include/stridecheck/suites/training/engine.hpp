@@ -7,6 +7,7 @@
 #include <stridecheck/suites/training/engine_spec.hpp>
 #include <stridecheck/suites/training/model.hpp>
 #include <stridecheck/support/entry_point.hpp>
+#include <stridecheck/tensor/near_misses.hpp>
 #include <stridecheck/tensor/observation.hpp>
 #include <stridecheck/tensor/rank.hpp>
 #include <string>
@@ -17,11 +18,11 @@ namespace stridecheck {
 /// Trains a `Model`. It is made afresh for each case. docs/training.md says what each member must do.
 template <class E>
 concept Engine = std::constructible_from<E, Rank&, const TrainingCase&, Model&> &&
-                 requires(E& engine, const std::vector<Batch>& batches) {
-                   { E::spec() } -> std::convertible_to<EngineSpec>;
-                   { engine.step(batches) } -> std::convertible_to<StepReport>;
-                   { engine.weights() } -> std::convertible_to<std::vector<at::Tensor>>;
-                 };
+    requires(E& engine, const std::vector<Batch>& batches) {
+  { E::spec() } -> std::convertible_to<EngineSpec>;
+  { engine.step(batches) } -> std::convertible_to<StepReport>;
+  { engine.weights() } -> std::convertible_to<std::vector<at::Tensor>>;
+};
 
 template <class E>
 concept ResumableEngine = Engine<E> && requires(E& engine, const std::vector<std::string>& saved) {
@@ -30,6 +31,20 @@ concept ResumableEngine = Engine<E> && requires(E& engine, const std::vector<std
 };
 
 namespace detail {
+
+template <class E>
+concept HasPlacements = requires(E& engine) {
+  { engine.placements() } -> std::convertible_to<std::vector<Placements>>;
+};
+
+/// The members that a training suite looks for in an engine.
+template <class E>
+std::vector<OptionalMember> engine_members() {
+  constexpr const char* resume_form = "std::string save(), beside load(const std::vector<std::string>& saved)";
+  return {{"save", ResumableEngine<E>, resume_form},
+          {"load", ResumableEngine<E>, resume_form},
+          {"placements", HasPlacements<E>, "std::vector<stridecheck::Placements> placements()"}};
+}
 
 /// An engine of any type. It is asked to save and load only if it can.
 class AnyEngine {
@@ -60,9 +75,7 @@ class TypedEngine final : public AnyEngine {
   std::vector<at::Tensor> weights() override { return engine_.weights(); }
 
   std::vector<Placements> placements() override {
-    if constexpr (requires {
-                    { engine_.placements() } -> std::convertible_to<std::vector<Placements>>;
-                  }) {
+    if constexpr (HasPlacements<E>) {
       return engine_.placements();
     } else {
       return {};

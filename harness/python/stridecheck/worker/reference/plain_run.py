@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..own_model import require_repeatable
 from ..plan import Plan
 from .interception import attention_by_formula, float64_kept
 from .precision import largest_magnitude
@@ -27,7 +28,10 @@ class PlainRun(Run):
     """It ends early where right runs may differ by more than rounding, so that the driver compares no further."""
 
     def __init__(self, request: dict[str, Any], build_own_model: Callable[[], Any] | None) -> None:
-        super().__init__(request, Plan.read(request["plan"]), build_own_model)
+        plan = Plan.read(request["plan"])
+        if build_own_model is not None and not plan.layers:
+            require_repeatable(plan, build_own_model)
+        super().__init__(request, plan, build_own_model)
         self.step_count = len(self.plan.steps)
         self.reports_local_gradients = self.is_generated
 
