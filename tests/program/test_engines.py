@@ -15,11 +15,20 @@ def needs(package):
     return pytest.mark.skipif(not importlib.util.find_spec(package), reason=f"{package} is not installed")
 
 
-@pytest.mark.parametrize("subject", ["ddp", "fsdp2", "tensor-parallel"])
+@pytest.mark.parametrize("subject", ["ddp", "fsdp", "fsdp2", "tensor-parallel"])
 def test_pytorchs_engines_have_no_fault_but_the_known_ones(stridecheck, subject):
     done = stridecheck("run", "--subject", subject, "--cases", 12, "--seed", 1)
     assert done.returncode == 0, done.stdout
     assert "workaround: fresh memory holds NaN" in done.stdout
+
+
+@pytest.mark.parametrize("subject", ["fsdp", "fsdp2"])
+def test_a_missing_numpy_is_no_finding(stridecheck, subject):
+    (stridecheck.folder / "numpy.py").write_text("raise ModuleNotFoundError('there is none', name='numpy')")
+    stridecheck.environment["PYTHONPATH"] = str(stridecheck.folder)
+    done = stridecheck("run", "--subject", subject, "--suite", "checkpoint")
+    assert done.returncode == 2
+    assert "-m pip install numpy" in done.stderr
 
 
 @needs("deepspeed")

@@ -73,7 +73,7 @@ def describe_model(build: Build) -> list[list[Any]]:
 
 
 def require_repeatable(plan: Plan, build: Build) -> None:
-    """Ranks and the reference each compute a batch by themselves, so a model that differs from itself proves nothing."""
+    """The ranks and the reference each compute a batch, so a model that differs from itself cannot be compared."""
     batch = plan.steps[0][0][0]
     first_data, first_loss = data_and_loss(OwnModel(plan, build, 0), batch)
     second_data, second_loss = data_and_loss(OwnModel(plan, build, 0), batch)

@@ -8,5 +8,5 @@
     apply_settings(spec, settings, notes)  the spec under flags such as `--config`
     workarounds(device)                    each departure from the framework's own behaviour, for the report
     prepare()                              what must happen once it is imported, also in a script; it may run twice
-    prepare_run(settings)                  slow work for the flags of this run, before any rank or deadline exists
+    prepare_run(settings)                  checks and slow work for this run, before any rank or deadline exists
 """

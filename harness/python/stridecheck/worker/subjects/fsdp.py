@@ -15,7 +15,7 @@ from torch.distributed.fsdp.wrap import CustomPolicy
 
 from ..model import Model, widen
 from ..plan import Plan
-from .fsdp2 import blocks
+from .fsdp2 import blocks, prepare_run  # noqa: F401
 from .torch_loop import LACKS, SPEC, TorchLoop, flag
 
 SUBJECT = {

@@ -11,6 +11,7 @@ from torch.distributed import checkpoint, fsdp
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import DeviceMesh
 
+from ..importing import import_module
 from ..model import Model, widen
 from ..plan import Plan
 from .torch_loop import LACKS, SPEC, TorchLoop, flag
@@ -37,6 +38,11 @@ CONTRACT = [
         "when": ["scalar"],
     },
 ]
+
+
+def prepare_run(settings: dict[str, Any]) -> None:
+    """PyTorch's checkpoints need NumPy, which PyTorch does not install. Without it each resume would be a finding."""
+    import_module("numpy")
 
 
 def spec() -> dict[str, Any]:
