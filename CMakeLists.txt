@@ -23,7 +23,8 @@ if(NOT PROJECT_IS_TOP_LEVEL)
   # A consumer's warning flags are for its own code.
   set_target_properties(stridecheck_core PROPERTIES SYSTEM ON)
 endif()
-target_link_libraries(stridecheck_core INTERFACE stridecheck_libraries)
+# A crash's signature comes from dladdr, which is in a library of its own before glibc 2.34.
+target_link_libraries(stridecheck_core INTERFACE stridecheck_libraries ${CMAKE_DL_LIBS})
 target_compile_features(stridecheck_core INTERFACE cxx_std_20)
 target_include_directories(stridecheck_core INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 

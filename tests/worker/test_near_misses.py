@@ -42,6 +42,7 @@ def test_a_near_miss_is_named_with_its_right_form(source, warning):
     assert warnings_for(source) == [warning]
 
 
+@pytest.mark.filterwarnings("ignore:.*reduce_op.* is deprecated")
 def test_helpers_and_other_known_names_are_no_near_misses():
     assert warnings_for(functions("all_reduce", "_all_reduce", "all_gather", "reduce_scatter", "pack", "main")) == []
     assert warnings_for(class_with("Engine", "step", "weights", "clone", "backward", "save", "load")) == []
