@@ -16,10 +16,10 @@ def broadcast(tensor, src):
 
 
 def test_after_accept_the_same_run_passes(stridecheck):
-    options = "run --subject gloo --seed 5 --cases 120".split()
+    options = "run --subject gloo --seed 2 --cases 120".split()
     first = stridecheck(*options, "--known", "none", "--accept", "known.json", "--json", "first.json")
     assert first.returncode == 1
-    assert "--seed 5, the run passes" in first.stdout
+    assert "--seed 2, the run passes" in first.stdout
     accepted = json.loads((stridecheck.folder / "known.json").read_text())["findings"]
     found_at_first = json.loads((stridecheck.folder / "first.json").read_text())["findings"]
     assert len(accepted) > len(found_at_first), "this seed no longer needs a second run; choose one that does"
