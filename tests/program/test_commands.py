@@ -51,6 +51,15 @@ def test_every_finding_replays_and_safe_cures_it(gloo_run):
     assert program("replay", "--subject", "safe", *files).returncode == 0
 
 
+def test_nudges_that_cancel_over_two_steps_give_no_alarm(stridecheck):
+    case = {"operation": "train", "layers": [{"kind": "encoder"}] * 3 + [{"kind": "norm"}], "steps": [{}, {}, {}]}
+    case |= {"width": 8, "vocabulary": 8, "tokens": 2, "positions": 2, "seed": 1640416835, "accumulation": 3}
+    case |= {"communication_dtype": "bfloat16", "learning_rate": 0.001875, "momentum": 0.9, "rate_schedule": "cosine"}
+    (stridecheck.folder / "case.json").write_text(json.dumps({"format": 1, "suite": "sharding", "case": case}))
+    status, report = stridecheck.report("replay", "case.json", "--subject", "libtorch")
+    assert (status, report["verdicts"]["match"]) == (0, 1)
+
+
 def test_the_shipped_lists_apply_by_default(stridecheck):
     done = stridecheck("run", "--suite", "collectives", "--cases", 300, "--seed", 3)
     assert done.returncode == 0, done.stdout

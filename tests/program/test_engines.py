@@ -22,6 +22,16 @@ def test_pytorchs_engines_have_no_fault_but_the_known_ones(stridecheck, subject)
     assert "workaround: fresh memory holds NaN" in done.stdout
 
 
+def test_fsdp_resumes_from_a_sharded_state_dict_on_fewer_or_more_ranks(stridecheck):
+    case = {"operation": "train", "layers": [{"kind": "linear"}], "width": 6, "momentum": 0.5, "steps": [{}, {}]}
+    case |= {"world": 3, "engine": {"state_dict": "sharded"}}
+    for key in ("world_before", "world_after"):
+        stored = {"format": 1, "suite": "checkpoint", "subject": "fsdp", "case": {**case, "resume": {key: 2}}}
+        (stridecheck.folder / f"{key}.json").write_text(json.dumps(stored))
+    done = stridecheck("replay", "world_before.json", "world_after.json")
+    assert done.returncode == 0, done.stdout
+
+
 @pytest.mark.parametrize("subject", ["fsdp", "fsdp2"])
 def test_a_missing_numpy_is_no_finding(stridecheck, subject):
     (stridecheck.folder / "numpy.py").write_text("raise ModuleNotFoundError('there is none', name='numpy')")

@@ -78,7 +78,9 @@ def test_an_engine_gets_the_batches_of_its_data_index_and_its_placements_are_not
 @pytest.mark.usefixtures("group_of_one")
 def test_only_a_backend_itself_is_described_as_one():
     backend = describe(Subject(gloo, find_row("gloo")), {"device": "cpu"})
-    own = describe(Subject(SimpleNamespace(__name__="own", all_reduce=dist.all_reduce, COLLECTIVES=dist)), {"device": "cpu"})
+    own = describe(
+        Subject(SimpleNamespace(__name__="own", all_reduce=dist.all_reduce, COLLECTIVES=dist)), {"device": "cpu"}
+    )
     assert (backend["is_backend"], len(backend["collectives"])) == (True, 12)
     assert (own["is_backend"], own["collectives"]) == (False, ["all_reduce"])
     if torch.__version__ >= "2.13":

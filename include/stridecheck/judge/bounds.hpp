@@ -7,6 +7,8 @@
 // - The floor is four roundings of the number's dtype.
 // - The spread is four times the furthest that any perturbed run lies from the plain run. A perturbed run nudges each
 //   value by as much as the case's dtypes may round it, so the spread is large only where rounding is magnified.
+// - A value that builds on earlier ones has at least their spread. The nudges of two steps may cancel in every
+//   perturbed run by chance, where the roundings of a right subject add up.
 // - Perturbed runs are costly, so they are made only once some difference is above the floor.
 
 #include <algorithm>
@@ -44,15 +46,20 @@ class ReferenceRuns {
 
   [[nodiscard]] const HostObservation& plain() const { return plain_; }
 
-  /// The plain run's tensor of that name, with its bounds. The result refers to this object.
-  [[nodiscard]] RightValues within_rounding(const std::string& name, Dtype dtype) const {
+  /// The plain run's tensor of that name, with its bounds. `builds_on` names its values at earlier steps, whose errors
+  /// it keeps. The result refers to this object.
+  [[nodiscard]] RightValues within_rounding(const std::string& name, Dtype dtype,
+                                            const std::vector<std::string>& builds_on = {}) const {
     const HostTensor value = plain_.tensors.at(name);
     std::vector<double> floor = value.numbers();
     for (double& number : floor)
       number = std::isfinite(number) ? std::abs(number) * 4 * unit_roundoff(dtype) + smallest_subnormal(dtype) : 0;
     RightValues right{value, HostTensor::of_numbers(value.shape(), std::move(floor))};
-    right.full_bound = [this, name, floor = right.bound] {
+    right.full_bound = [this, name, builds_on, floor = right.bound] {
       std::vector<double> bound = spread_of(name);
+      for (const std::string& earlier : builds_on)
+        std::ranges::transform(bound, spread_of(earlier), bound.begin(),
+                               [](double a, double b) { return std::max(a, b); });
       for (std::int64_t index = 0; double& number : bound) number += floor.number(index++);
       return HostTensor::of_numbers(floor.shape(), std::move(bound));
     };

@@ -90,8 +90,10 @@ class TrainingRequirements {
     const ParameterOutline& parameter = model_.parameters[place];
     const HostTensor value = plain_weight(snapshot, place);
     const bool is_exact = model_.exact_weights || snapshot == 0 || parameter.frozen;
+    std::vector<std::string> earlier;
+    for (std::size_t step = 1; step < snapshot; ++step) earlier.push_back(observed_name(step, "weight", place));
     return {.name = name,
-            .right = is_exact ? RightValues{value} : runs_.within_rounding(name, value.dtype()),
+            .right = is_exact ? RightValues{value} : runs_.within_rounding(name, value.dtype(), earlier),
             .dtypes = {parameter.dtype.value_or(value.dtype())},
             .replicas_agree = true,
             .in_real_numbers = true};

@@ -1,6 +1,8 @@
 """torch.distributed.fsdp.FullyShardedDataParallel, PyTorch's first FSDP."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -105,6 +107,7 @@ def workarounds(device: str) -> list[str]:
         on_cpu if device == "cpu" else on_gpu,
         "auto_wrap leaves layers that share a parameter to the root, because FSDP's support for them is limited",
         "with auto_wrap, unused layers are drawn only with plain SGD, because their gradient may be zero or absent",
+        "at another world size, the ranks that take part are the default group while a sharded state dict is made",
         "gradients are compared only with summon_gradients; weights and the gradient norm always are",
     ]
 
@@ -154,6 +157,17 @@ def holders_of_places(model: Model) -> list[tuple[nn.Module, str]]:
     return holders
 
 
+@contextlib.contextmanager
+def as_default_group(group: Any) -> Iterator[None]:
+    """`get_state_dict` knows only the default group, which in a job of another size would be this one."""
+    everyone = dist.GroupMember.WORLD
+    dist.GroupMember.WORLD = group
+    try:
+        yield
+    finally:
+        dist.GroupMember.WORLD = everyone
+
+
 class Engine(TorchLoop):
     def __init__(self, model: Model, plan: Plan, group: Any) -> None:
         self.group = group
@@ -194,9 +208,10 @@ class Engine(TorchLoop):
             flattens = self.plan.options["state_dict"] != "sharded_unflattened"
             planner = checkpoint.DefaultLoadPlanner(flatten_sharded_tensors=flattens)
             checkpoint.load(state, checkpoint_id=folder, planner=planner, process_group=self.group)
-            set_state_dict(
-                self.wrapped, self.optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
-            )
+            with as_default_group(self.group):
+                set_state_dict(
+                    self.wrapped, self.optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
+                )
         else:
             state = torch.load(f"{folder}/state.pt", "cpu")
             with FSDP.state_dict_type(self.wrapped, fsdp.StateDictType.FULL_STATE_DICT):
@@ -207,7 +222,8 @@ class Engine(TorchLoop):
             part.load_state_dict(state[name])
 
     def sharded_state(self) -> dict[str, Any]:
-        return self.with_loop_state(*get_state_dict(self.wrapped, self.optimizer))
+        with as_default_group(self.group):
+            return self.with_loop_state(*get_state_dict(self.wrapped, self.optimizer))
 
     def with_loop_state(self, model_state: Any, optimizer_state: Any) -> dict[str, Any]:
         loop_state = {name: part.state_dict() for name, part in self.loop_state.items()}
