@@ -26,15 +26,13 @@ concept CaseSpace = requires(const typename P::Case& drawn, Json& json) {
   { P::name } -> std::convertible_to<std::string_view>;
   json = drawn;
   json.template get<typename P::Case>();
-}
-&&(detail::HasRapidCheckGenerator<P> || requires(Choices & choices, const DrawRequest& request) {
-  { P::draw(choices, request) } -> std::convertible_to<typename P::Case>;
-});
+} && (detail::HasRapidCheckGenerator<P> || requires(Choices& choices, const DrawRequest& request) {
+                      { P::draw(choices, request) } -> std::convertible_to<typename P::Case>;
+                    });
 
 template <class P>
-concept Property = CaseSpace<P> && requires(const typename P::Case& drawn, const ReferenceSetup& setup) {
-  P::reference(drawn, setup);
-};
+concept Property = CaseSpace<P> &&
+                   requires(const typename P::Case& drawn, const ReferenceSetup& setup) { P::reference(drawn, setup); };
 
 /// The property on this subject, for `run_check`.
 template <Property P, class Subject = detail::NoSubject>

@@ -229,9 +229,7 @@ struct RapidCheckToys : ToysWithoutShrink {
   static rc::Gen<Toy> generate(const DrawRequest& /*request*/) {
     const auto letters = rc::gen::container<std::string>(4, rc::gen::elementOf(std::string("xa")));
     return rc::gen::apply(
-        [](std::int64_t size, const std::string& drawn) {
-          return Toy{size, contains(drawn, 'a') ? "a" : ""};
-        },
+        [](std::int64_t size, const std::string& drawn) { return Toy{size, contains(drawn, 'a') ? "a" : ""}; },
         rc::gen::inRange<std::int64_t>(1, 1001), letters);
   }
 };

@@ -77,20 +77,12 @@ struct Spelling {
 template <class S>
 std::vector<Spelling> spellings_in() {
   if constexpr (std::is_class_v<S> && !std::is_final_v<S>) {
-#define STRIDECHECK_PROBE(right, spelling)                          \
-  {#right, #spelling, !requires {&BesideEverySpelling<S>::spelling; \
-  }                                                                 \
-  }                                                                 \
-  ,
+#define STRIDECHECK_PROBE(right, spelling) {#right, #spelling, !requires { &BesideEverySpelling<S>::spelling; }},
     return {STRIDECHECK_SPELLINGS(STRIDECHECK_PROBE)};
 #undef STRIDECHECK_PROBE
   } else {
     // Nothing derives from a final class, so only its public members without overloads are seen.
-#define STRIDECHECK_PROBE(right, spelling)    \
-  {#right, #spelling, requires {&S::spelling; \
-  }                                           \
-  }                                           \
-  ,
+#define STRIDECHECK_PROBE(right, spelling) {#right, #spelling, requires { &S::spelling; }},
     return {STRIDECHECK_SPELLINGS(STRIDECHECK_PROBE)};
 #undef STRIDECHECK_PROBE
   }

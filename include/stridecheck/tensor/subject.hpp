@@ -35,9 +35,7 @@ concept MakesGroup = requires(const GroupSetup& setup) {
 };
 
 template <class S, class Case>
-concept HasContract = requires(Device device) {
-  Contract<Case>(S::contract(device));
-};
+concept HasContract = requires(Device device) { Contract<Case>(S::contract(device)); };
 
 template <class S>
 std::string type_name() {

@@ -122,28 +122,16 @@ std::vector<OptionalMember> property_members() {
   constexpr bool compares = requires(const Case& drawn, const ReferenceSetup& setup) {
     P::compare(drawn, P::reference(drawn, setup), Observations());
   };
-  return {{"shrink", requires(const Case& drawn){P::shrink(drawn);
-}
-, "static std::vector<Case> shrink(const Case&)"
-}  // namespace stridecheck::detail
-, {"features", requires(const Case& drawn){P::features(drawn);
-}
-, "static std::vector<stridecheck::Feature<Case>> features(const Case&)"
-}
-, {"mesh", requires(const Case& drawn){Mesh(P::mesh(drawn));
-}
-, "static stridecheck::Mesh mesh(const Case&)"
-}
-, {"members", requires(const Case& drawn){std::vector<int>(P::members(drawn));
-}
-, "static std::vector<int> members(const Case&)"
-}
-, {
-  "compare", compares,
-      "static stridecheck::Outcome compare(const Case&, const Reference&, const stridecheck::Observations&)"
-}
-}
-;
+  return {{"shrink", requires(const Case& drawn) { P::shrink(drawn); }, "static std::vector<Case> shrink(const Case&)"}
+          // namespace stridecheck::detail
+          ,
+          {"features", requires(const Case& drawn) { P::features(drawn); },
+           "static std::vector<stridecheck::Feature<Case>> features(const Case&)"},
+          {"mesh", requires(const Case& drawn) { Mesh(P::mesh(drawn)); }, "static stridecheck::Mesh mesh(const Case&)"},
+          {"members", requires(const Case& drawn) { std::vector<int>(P::members(drawn)); },
+           "static std::vector<int> members(const Case&)"},
+          {"compare", compares,
+           "static stridecheck::Outcome compare(const Case&, const Reference&, const stridecheck::Observations&)"}};
 }
 
 template <class P, class S>

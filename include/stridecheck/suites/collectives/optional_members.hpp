@@ -30,7 +30,8 @@ std::vector<OptionalMember> collectives_members() {
        "std::vector<int64_t>& input_splits)"},
       {"gather", HasGather<S>, "gather(at::Tensor& input, std::vector<at::Tensor>& outputs, int root)"},
       {"scatter", HasScatter<S>, "scatter(at::Tensor& output, std::vector<at::Tensor>& inputs, int root)"},
-      {"send", HasSend<S>, send_form}, {"recv", HasSend<S>, send_form},
+      {"send", HasSend<S>, send_form},
+      {"recv", HasSend<S>, send_form},
       {"all_reduce_coalesced", HasAllReduceCoalesced<S> && HasAllReduce<S>,
        "all_reduce_coalesced(std::vector<at::Tensor>& tensors, stridecheck::ReduceOp op), beside all_reduce"},
       {"all_gather_into_tensor_coalesced", HasAllGatherCoalesced<S> && HasAllGatherIntoTensor<S>,
@@ -40,20 +41,14 @@ std::vector<OptionalMember> collectives_members() {
        "reduce_scatter_tensor_coalesced(std::vector<at::Tensor>& outputs, std::vector<at::Tensor>& inputs, "
        "stridecheck::ReduceOp op), beside reduce_scatter_tensor"},
       {"start", StartsCalls<S>, "std::function<void()> start(const std::function<void()>& call)"},
-      {"spec", requires {CollectiveSpec(S::spec());
-}
-, "static stridecheck::CollectiveSpec spec()"
-}  // namespace stridecheck::detail
-, {"use_settings", requires(S& subject, const CallSettings& settings){subject.use_settings(settings);
-}
-, "use_settings(const stridecheck::CallSettings& settings)"
-}
-,
-    {"contract", HasContract<S, CollectiveCase>,
-     "static stridecheck::Contract<stridecheck::CollectiveCase> contract(stridecheck::Device)"},
-    make_group_member<S>()
-}
-;
+      {"spec", requires { CollectiveSpec(S::spec()); }, "static stridecheck::CollectiveSpec spec()"}
+      // namespace stridecheck::detail
+      ,
+      {"use_settings", requires(S& subject, const CallSettings& settings) { subject.use_settings(settings); },
+       "use_settings(const stridecheck::CallSettings& settings)"},
+      {"contract", HasContract<S, CollectiveCase>,
+       "static stridecheck::Contract<stridecheck::CollectiveCase> contract(stridecheck::Device)"},
+      make_group_member<S>()};
 }
 
 }  // namespace stridecheck::detail

@@ -17,10 +17,10 @@ namespace stridecheck {
 /// Takes the whole table and keeps its share. Each result is whole, on every rank.
 template <class S>
 concept ShardedEmbedding = std::constructible_from<S, Rank&, const at::Tensor&, const EmbeddingOptions&> &&
-    requires(S& embedding, const at::Tensor& tensor) {
-  { embedding.lookup(tensor) } -> std::convertible_to<at::Tensor>;
-  { embedding.gradient(tensor, tensor) } -> std::convertible_to<at::Tensor>;
-};
+                           requires(S& embedding, const at::Tensor& tensor) {
+                             { embedding.lookup(tensor) } -> std::convertible_to<at::Tensor>;
+                             { embedding.gradient(tensor, tensor) } -> std::convertible_to<at::Tensor>;
+                           };
 
 /// Of the logits `hidden @ table.T`, averaged over the labels that are not `ignored_label`.
 struct CrossEntropy {
@@ -32,9 +32,7 @@ struct CrossEntropy {
 namespace detail {
 
 template <class S>
-concept Resizes = requires(S& embedding, std::int64_t rows) {
-  embedding.resize(rows);
-};
+concept Resizes = requires(S& embedding, std::int64_t rows) { embedding.resize(rows); };
 
 template <class S>
 concept HasCrossEntropy = requires(S& embedding, const at::Tensor& tensor, double smoothing) {

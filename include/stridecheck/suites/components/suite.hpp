@@ -25,10 +25,10 @@ struct Roles {
 };
 
 template <class S>
-requires requires {
-  typename S::Engine;
-  typename S::Component;
-}
+  requires requires {
+    typename S::Engine;
+    typename S::Component;
+  }
 struct Roles<S> {
   using Engine = typename S::Engine;
   using Component = typename S::Component;

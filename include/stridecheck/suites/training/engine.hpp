@@ -18,11 +18,11 @@ namespace stridecheck {
 /// Trains a `Model`. It is made afresh for each case. docs/training.md says what each member must do.
 template <class E>
 concept Engine = std::constructible_from<E, Rank&, const TrainingCase&, Model&> &&
-    requires(E& engine, const std::vector<Batch>& batches) {
-  { E::spec() } -> std::convertible_to<EngineSpec>;
-  { engine.step(batches) } -> std::convertible_to<StepReport>;
-  { engine.weights() } -> std::convertible_to<std::vector<at::Tensor>>;
-};
+                 requires(E& engine, const std::vector<Batch>& batches) {
+                   { E::spec() } -> std::convertible_to<EngineSpec>;
+                   { engine.step(batches) } -> std::convertible_to<StepReport>;
+                   { engine.weights() } -> std::convertible_to<std::vector<at::Tensor>>;
+                 };
 
 template <class E>
 concept ResumableEngine = Engine<E> && requires(E& engine, const std::vector<std::string>& saved) {
