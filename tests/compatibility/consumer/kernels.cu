@@ -4,9 +4,12 @@
 #include <cstdint>
 #include <stridecheck/kernels.cuh>
 #include <stridecheck/large_cases.cuh>
-// These come after the kernels, whose own names must not hide theirs.
+// These come after the kernels, whose own names must not hide theirs. Only nvcc reads them here, because clang
+// cannot compile nlohmann_json as CUDA.
+#ifdef __NVCC__
 #include <stridecheck/judge/judge.hpp>
 #include <stridecheck/suites/training/structure.hpp>
+#endif
 
 using namespace stridecheck;
 
