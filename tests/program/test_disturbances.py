@@ -14,6 +14,19 @@ from conftest import BUILD, SOURCE, require_namespaces
 from processes import agent_and_ranks, assert_nothing_is_left, children, state_and_parent, wait_until
 
 
+def kill_ranks_until_a_crash_is_saved(agent, folder):
+    """A random strike may hit a spare group, or come while a hang is being shrunk, and then it makes no finding."""
+    for _ in range(20):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(min(wait_until(lambda: children(agent))), signal.SIGKILL)
+        until = time.monotonic() + 5
+        while time.monotonic() < until:
+            if list(folder.glob("stridecheck-out/*-crash-*.json")):
+                return
+            time.sleep(0.05)
+    raise AssertionError("twenty killed ranks gave no finding")
+
+
 def test_ranks_are_killed_and_stopped_at_random_and_the_run_goes_on(stridecheck):
     strikes, dice = int(os.environ.get("STRIKES", "12")), random.Random(1)
     arguments = "run --subject safe --time 3000 --seed 1 --deadline 0.3 --quiet --json report.json"
@@ -21,6 +34,7 @@ def test_ranks_are_killed_and_stopped_at_random_and_the_run_goes_on(stridecheck)
         try:
             agent, *ranks = agent_and_ranks(driver)
             seen, most_descriptors = {driver.pid, agent, *ranks}, 0
+            kill_ranks_until_a_crash_is_saved(agent, stridecheck.folder)
             for _ in range(strikes):
                 ranks = wait_until(lambda: children(agent))
                 seen.update(ranks)
