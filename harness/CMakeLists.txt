@@ -1,8 +1,9 @@
 find_package(CLI11 ${stridecheck_oldest_cli11} REQUIRED PATHS ${stridecheck_bundle}/libraries)
 
-# The shipped known lists are compiled in, so the program needs no file beside it.
-function(stridecheck_shipped_lists source)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+# The catalogue of causes and the shipped known lists are compiled in, so the program needs no file beside it.
+function(stridecheck_shipped_lists source causes)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${causes} ${ARGN})
+  file(READ ${causes} shipped_causes)
   set(shipped_entries "")
   foreach(list IN LISTS ARGN)
     cmake_path(GET list FILENAME name)
@@ -14,7 +15,8 @@ function(stridecheck_shipped_lists source)
 endfunction()
 
 file(GLOB known_lists CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/properties/known/*.json)
-stridecheck_shipped_lists(${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp ${known_lists})
+stridecheck_shipped_lists(${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp ${PROJECT_SOURCE_DIR}/properties/causes.json
+  ${known_lists})
 
 # Both editions of the program share these, which need no LibTorch. Only checks.cpp is on the path of each case.
 add_library(driver_objects OBJECT bridge/checks.cpp bridge/host.cpp bridge/interpreter.cpp bridge/scripts.cpp

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iomanip>
 #include <memory>
 #include <stridecheck/search/case_file.hpp>
 #include <stridecheck/suites/collectives/contracts.hpp>
@@ -9,6 +10,7 @@
 #include <stridecheck/suites/components/suite_cases.hpp>
 
 #include "oracles.hpp"
+#include "own_model_oracle.hpp"
 
 namespace stridecheck::program {
 
@@ -85,14 +87,39 @@ CaseKind own_model_kind(const Json& declared, Declared contract) {
           [](int /*world*/) { return Names{""}; }};
 }
 
-Check own_model_check(const HostPtr& host, const Names& leanings) {
+std::string disagreement_warning(double distance) {
+  return detail::cat("the ranks' averaged gradient is ", std::setprecision(2), distance * 100,
+                     "% off that of all their data as one batch, in plain PyTorch too. A mean of means over unequal "
+                     "token counts does that, and so does BatchNorm. This run takes each rank's batch in turn; to "
+                     "require the joined batch's result, pass --reference joined");
+}
+
+Check own_model_check(const HostPtr& host, const Names& leanings, const std::string& asked_reference) {
   if (host->about()["engine"].is_null()) throw Error(host->subject() + " has no training engine; drop --model");
+  const Json plan = plan_json(TrainingCase{}, host->device());
+  // Code often calls a collective only where there is another rank, so one rank could not tell.
+  const bool joins_by_itself =
+      asked_reference.empty() &&
+      host->ask_two_reference_ranks({{"kind", "collectives"}, {"plan", plan}}).at("are_called");
+  const bool is_joined = joins_by_itself || asked_reference == "joined";
+  const Json survey = host->ask_reference({{"kind", "survey"}, {"plan", plan}, {"is_joined", is_joined}}).notes;
+  const auto facts = survey.at("facts").get<Names>();
+
   Json declared = engine_declaration(
       *host, leanings.empty() ? Names{"sharding", "offload", "loss-scaling", "checkpoint"} : leanings);
-  for (const Json& parameter : host->about()["parameters"]) declared["sizes"].push_back(parameter.at(1));
-  return check_of(
-      *host, "model",
-      {{own_model_kind(declared, declared_contract(*host)), std::make_shared<const PythonTrainingOracle>(host)}});
+  for (const Json& parameter : host->about()["parameters"]) declared["sizes"].push_back(parameter.at("size"));
+  declared["survey"] = survey.at("for_draws");
+  const auto oracle = std::make_shared<const OwnModelOracle>(host, is_joined, detail::contains(facts, "unused"));
+  Check check = check_of(*host, "model", {{own_model_kind(declared, declared_contract(*host)), oracle}});
+  check.parts.foreign->facts_of_model = facts;
+  check.parts.foreign->notes.push_back(
+      detail::cat("reference: ", is_joined ? "joined" : "per-rank",
+                  joins_by_itself ? ", because the model or its loss calls a collective" : ""));
+  // Two orders of a sum in float32 differ by far less than this.
+  constexpr double least_distance = 1e-3;
+  if (const Json& distance = survey.at("distance_to_joined"); asked_reference.empty() && distance > least_distance)
+    check.parts.warnings.push_back(disagreement_warning(distance));
+  return check;
 }
 
 bool offers_anything(const Check& check, Device device) {
@@ -131,7 +158,7 @@ Check python_training_check(const HostPtr& host, const std::string& suite) {
   return check_of(*host, suite, {training, component});
 }
 
-std::vector<Check> python_checks(const HostPtr& host, const Names& leanings) {
+std::vector<Check> python_checks(const HostPtr& host, const Names& leanings, const std::string& reference) {
   std::vector<Check> checks{collectives_check(host)};
   for (const TrainingSuite& suite : training_suites) checks.push_back(python_training_check(host, suite.name));
   std::erase_if(checks, [&](const Check& check) { return !offers_anything(check, host->device()); });
@@ -145,7 +172,7 @@ std::vector<Check> python_checks(const HostPtr& host, const Names& leanings) {
   }
   require_known_conditions(*host, checks);
   if (host->about()["parameters"].empty()) return checks;
-  return {own_model_check(host, leanings)};
+  return {own_model_check(host, leanings, reference)};
 }
 
 void require_well_formed(const StoredCase& stored) {

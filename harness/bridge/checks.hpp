@@ -9,8 +9,9 @@
 namespace stridecheck::program {
 
 /// A check for each suite that the subject has. With a model of the user's own there is only `model`, whose draws lean
-/// toward the suites that `leanings` names.
-std::vector<Check> python_checks(const HostPtr& host, const std::vector<std::string>& leanings);
+/// toward the suites that `leanings` names, and whose `reference` is as in `PythonOptions`.
+std::vector<Check> python_checks(const HostPtr& host, const std::vector<std::string>& leanings,
+                                 const std::string& reference);
 
 /// The check of one of the five training suites, even if the subject has none of its operations.
 Check python_training_check(const HostPtr& host, const std::string& suite);

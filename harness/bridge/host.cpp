@@ -1,7 +1,6 @@
 #include "host.hpp"
 
-#include <cstdint>
-#include <limits>
+#include <algorithm>
 #include <stridecheck/judge/observation_bytes.hpp>
 #include <stridecheck/ranks/rank_pool.hpp>
 #include <utility>
@@ -12,41 +11,38 @@ namespace {
 
 using detail::RankPool;
 
-std::shared_ptr<RankPool> start_parent(const PythonOptions& options, Device device, Json settings,
-                                       std::int64_t cases_per_group) {
+std::shared_ptr<RankPool> start_parent(const PythonOptions& options, Device device, Json settings) {
   settings.update({{"device", name(device)},
                    {"model", options.model},
                    {"config", options.config},
                    {"own_optimizers", options.own_optimizers},
                    {"case_options", options.case_options}});
   const auto gpus = device == Device::cuda ? detail::Registry::instance().find_gpus() : std::vector<detail::Gpu>();
-  auto pool = std::make_shared<RankPool>(worker_command(options.executable, {"serve", settings.dump()}), device, gpus,
-                                         cases_per_group);
+  auto pool = std::make_shared<RankPool>(worker_command(options.executable, {"serve", settings.dump()}), device, gpus);
   pool->prepare(1);
   return pool;
 }
 
 /// This is for work that is no test of the subject, so any failure is an `Error`.
-std::string ask_one_rank(RankPool& pool, std::string request) {
+std::string ask_first_rank(RankPool& pool, std::string request, int world = 1) {
   constexpr double seconds = 600;
-  detail::RankReport report = std::move(pool.run(1, std::move(request), {seconds}).front());
+  detail::RankReports reports = pool.run(world, std::move(request), {seconds});
+  const auto failed = std::ranges::find_if(reports, &detail::RankReport::failed);
+  detail::RankReport& report = failed == reports.end() ? reports.front() : *failed;
   if (report.state == detail::RankReport::State::returned) return std::move(report.payload);
   const std::string cause = report.failed() ? detail::first_line(report.payload) : "no answer in ten minutes";
   throw Error(detail::printable(
-      detail::cat("in one Python process, with no engine: ", cause, "; mend that first\n", report.output)));
+      detail::cat("in plain PyTorch, with no engine: ", cause, "; mend that first\n", report.output)));
 }
 
 }  // namespace
 
 PythonHost::PythonHost(std::string subject, Device device, const PythonOptions& options)
     : subject_(std::move(subject)), device_(device) {
-  // Engines leak memory and state, so their ranks are replaced after so many cases.
-  constexpr std::int64_t cases_per_group = 250;
   // Both start at once, since each takes seconds to import PyTorch.
-  ranks_ = start_parent(options, device, {{"subject", subject_}}, cases_per_group);
-  reference_ =
-      start_parent(options, device, {{"subject", ""}, {"role", "reference"}}, std::numeric_limits<std::int64_t>::max());
-  about_ = Json::parse(ask_one_rank(*ranks_, Json{{"kind", "describe"}}.dump()));
+  ranks_ = start_parent(options, device, {{"subject", subject_}});
+  reference_ = start_parent(options, device, {{"subject", ""}, {"role", "reference"}});
+  about_ = Json::parse(ask_first_rank(*ranks_, Json{{"kind", "describe"}}.dump()));
   if (about_.contains("problem")) throw Error(detail::printable(about_["problem"].get<std::string>()));
 }
 
@@ -61,7 +57,13 @@ detail::ForeignRanks PythonHost::ranks() const {
 }
 
 detail::HostObservation PythonHost::ask_reference(const Json& request, std::string_view attached) const {
-  return detail::decode_observation(ask_one_rank(*reference_, request.dump() + '\0' + std::string(attached)));
+  return detail::decode_observation(ask_first_rank(*reference_, request.dump() + '\0' + std::string(attached)));
+}
+
+Json PythonHost::ask_two_reference_ranks(const Json& request) const {
+  Json notes = detail::decode_observation(ask_first_rank(*reference_, request.dump(), 2)).notes;
+  reference_->stop_used_groups();
+  return notes;
 }
 
 }  // namespace stridecheck::program

@@ -28,6 +28,9 @@ class PythonHost {
   /// What the reference makes of the request. `attached` holds its tensors, if it has any.
   [[nodiscard]] detail::HostObservation ask_reference(const Json& request, std::string_view attached = {}) const;
 
+  /// The first rank's notes, where two that have no engine answer the request together.
+  [[nodiscard]] Json ask_two_reference_ranks(const Json& request) const;
+
  private:
   std::string subject_;
   Device device_;

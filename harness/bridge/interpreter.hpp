@@ -17,6 +17,7 @@ struct PythonOptions {
   std::string config{};  ///< The subject's own config file.
   bool own_optimizers = false;
   std::vector<std::string> case_options{};  ///< The engine options that the case files at hand use.
+  std::string reference{};                  ///< "per-rank" or "joined". If it is empty, the model decides.
 };
 
 /// The Python that was asked for, or else the first of the usual ones that has the package.

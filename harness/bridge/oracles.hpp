@@ -41,37 +41,50 @@ class PythonCollectivesOracle final : public detail::CollectivesOracle {
   }
 };
 
-/// The reference of a training case, in Python. Throws `InvalidInput` if one device rejects the case.
-inline detail::ReferenceRuns python_reference(const HostPtr& host, const TrainingCase& drawn) {
-  using Spread = detail::ReferenceRuns::Spread;
-  detail::reject_bad_input(drawn);
-  Json request{{"kind", "train"},
-               {"plan", plan_json(drawn, host->device())},
-               {"perturbation", nullptr},
-               {"skips", Json::array()},
-               {"exact_gradients", detail::has_exact_gradients(drawn)},
-               {"gradients_depend_on_weights", detail::gradients_depend_on_weights(drawn)},
-               {"rate_factors", rate_factors(drawn)}};
-  detail::HostObservation plain = host->ask_reference(request);
-  auto perturb = [host, request = std::move(request)](const detail::HostObservation& plain_run, int number) {
+/// The request for the plain run of a training case.
+inline Json reference_request(const TrainingCase& drawn, Device device) {
+  return {{"kind", "train"},
+          {"plan", plan_json(drawn, device)},
+          {"perturbation", nullptr},
+          {"skips", Json::array()},
+          {"exact_gradients", detail::has_exact_gradients(drawn)},
+          {"gradients_depend_on_weights", detail::gradients_depend_on_weights(drawn)},
+          {"rate_factors", rate_factors(drawn)}};
+}
+
+/// Makes the perturbed runs that go with the request for a plain one.
+inline detail::ReferenceRuns::Perturb perturbing(HostPtr host, Json request, std::string attached = {}) {
+  return [host = std::move(host), request = std::move(request), attached = std::move(attached)](
+             const detail::HostObservation& plain, int number) {
     Json perturbed = request;
-    perturbed.update({{"perturbation", number}, {"skips", detail::skips_in(plain_run)}});
-    return host->ask_reference(perturbed);
+    perturbed.update({{"perturbation", number}, {"skips", detail::skips_in(plain)}});
+    return host->ask_reference(perturbed, attached);
   };
-  return {std::move(plain), std::move(perturb),
-          detail::trains_own_model(drawn) ? Spread::at_least_median : Spread::own};
+}
+
+/// The reference of a generated model, in Python. Throws `InvalidInput` if one device rejects the case.
+inline detail::ReferenceRuns python_reference(const HostPtr& host, const TrainingCase& drawn) {
+  detail::reject_bad_input(drawn);
+  const Json request = reference_request(drawn, host->device());
+  return {host->ask_reference(request), perturbing(host, request)};
 }
 
 inline std::string plan_request(const char* kind, Json plan, bool on_one_device) {
   return Json{{"kind", kind}, {"plan", std::move(plan)}, {"on_one_device", on_one_device}}.dump();
 }
 
-/// It serves generated models and the user's own alike.
+/// Adds what the ranks have said of results under a wrong name.
+inline Outcome with_warnings(Outcome outcome, const detail::HostObservations& observations) {
+  for (const auto& seen : observations) {
+    if (seen && seen->notes.contains("warnings")) seen->notes["warnings"].get_to(outcome.warnings);
+  }
+  return outcome;
+}
+
+/// It serves generated models.
 class PythonTrainingOracle final : public detail::Oracle {
  public:
-  explicit PythonTrainingOracle(HostPtr host) : host_(std::move(host)) {
-    for (const Json& parameter : host_->about()["parameters"]) own_parameter_names_.push_back(parameter.at(0));
-  }
+  explicit PythonTrainingOracle(HostPtr host) : host_(std::move(host)) {}
 
   [[nodiscard]] std::string request(const detail::AnyCase& drawn, const detail::Setting& setting) const override {
     return plan_request("train", plan_json(drawn.as<TrainingCase>(), setting.device), /*on_one_device=*/false);
@@ -80,28 +93,23 @@ class PythonTrainingOracle final : public detail::Oracle {
   /// The loop of the exported scripts is written apart from the reference, on PyTorch's own optimizers.
   [[nodiscard]] std::optional<std::string> cross_check_request(const detail::AnyCase& drawn,
                                                                const detail::Setting& setting) const override {
-    if (detail::trains_own_model(drawn.as<TrainingCase>())) return std::nullopt;
     return plan_request("train", plan_json(drawn.as<TrainingCase>(), setting.device), /*on_one_device=*/true);
   }
+
+  void reject_early(const detail::AnyCase& drawn) const override { detail::reject_bad_input(drawn.as<TrainingCase>()); }
 
   [[nodiscard]] detail::Comparer run_reference(const detail::AnyCase& any,
                                                const detail::Setting& /*setting*/) const override {
     const auto& drawn = any.as<TrainingCase>();
     const auto runs = std::make_shared<const detail::ReferenceRuns>(python_reference(host_, drawn));
-    detail::ModelOutline model = detail::trains_own_model(drawn) ? detail::outline_of_own(drawn, own_parameter_names_)
-                                                                 : detail::outline_of_generated(drawn);
-    return [&drawn, runs, model = std::move(model)](const detail::HostObservations& observations) {
-      Outcome outcome = detail::compare_training(drawn, model, *runs, observations);
-      for (const auto& seen : observations) {
-        if (seen && seen->notes.contains("warnings")) seen->notes["warnings"].get_to(outcome.warnings);
-      }
-      return outcome;
+    return [&drawn, runs](const detail::HostObservations& observations) {
+      return with_warnings(detail::compare_training(drawn, detail::outline_of_generated(drawn), runs, observations),
+                           observations);
     };
   }
 
  private:
   HostPtr host_;
-  std::vector<std::string> own_parameter_names_;
 };
 
 class PythonEmbeddingOracle final : public detail::Oracle {
@@ -115,6 +123,10 @@ class PythonEmbeddingOracle final : public detail::Oracle {
   [[nodiscard]] std::optional<std::string> cross_check_request(const detail::AnyCase& drawn,
                                                                const detail::Setting& setting) const override {
     return plan_request("embedding", plan_json(drawn.as<EmbeddingCase>(), setting.device), /*on_one_device=*/true);
+  }
+
+  void reject_early(const detail::AnyCase& drawn) const override {
+    detail::reject_stray_ids(drawn.as<EmbeddingCase>());
   }
 
   [[nodiscard]] detail::Comparer run_reference(const detail::AnyCase& any,

@@ -6,6 +6,7 @@
 #include <stridecheck/suites/components/embedding_values.hpp>
 #include <stridecheck/suites/training/calls.hpp>
 #include <stridecheck/suites/training/starting_values.hpp>
+#include <utility>
 #include <vector>
 
 #include "numbers.hpp"
@@ -72,11 +73,12 @@ inline Json tensors_json(const TrainingCase& drawn, const std::vector<detail::Pl
   for (const detail::StartingTensor& tensor : detail::starting_tensors(drawn, 0)) {
     const Layout& layout = tensor.layout;
     const char* role = places[tensor.place].spec.frozen ? "frozen" : "trained";
+    if (tensor.is_buffer) role = tensor.name == detail::float32_buffer_name ? "spare buffer" : "buffer";
     tensors.push_back({{"shape", layout.shape},
                        {"dtype", name(tensor.dtype)},
                        {"strides", layout == Layout::contiguous(layout.shape) ? Json() : Json(layout.strides)},
                        {"offset", layout.offset},
-                       {"role", tensor.is_buffer ? "buffer" : role}});
+                       {"role", role}});
   }
   const auto add_start = [&](int start) {
     for (std::size_t index = 0; const detail::StartingTensor& tensor : detail::starting_tensors(drawn, start))
@@ -109,10 +111,16 @@ inline Json layers_json(const TrainingCase& drawn, const std::vector<detail::Pla
 
 /// A micro-batch of the user's own model is a seed, from which the user's function makes the data.
 inline Json own_model_plan(const TrainingCase& drawn, Device device) {
-  return recipe_json(drawn, device, [&](const Batch& batch) {
+  Json json = recipe_json(drawn, device, [&](const Batch& batch) {
     const detail::WordStream seeds({drawn.seed, batch.rank, batch.step}, /*for_guards=*/false);
     return seeds(static_cast<std::uint64_t>(batch.micro_batch));
   });
+  for (const Step& step : drawn.steps) json["loss_factors"].push_back(step.loss_factor);
+  json["float32_buffers"] = drawn.float32_buffers;
+  json["float32_norms"] = drawn.float32_norms;
+  // The model enters autocast by itself, so to the engine it is a float32 model.
+  if (drawn.autocast) json["autocast_dtype"] = std::exchange(json["dtype"], "float32");
+  return json;
 }
 
 inline Json plan_json(const TrainingCase& drawn, Device device) {

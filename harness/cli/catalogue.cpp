@@ -183,7 +183,8 @@ const std::vector<Check>& Catalogue::started(const std::string& subject, Device 
   }
   PythonOptions options = python_;
   options.executable = choose_python(options, package);
-  return started_[key] = python_checks(std::make_shared<const PythonHost>(subject, device, options), suite_names);
+  return started_[key] = python_checks(std::make_shared<const PythonHost>(subject, device, options), suite_names,
+                                       options.reference);
 }
 
 }  // namespace stridecheck::program

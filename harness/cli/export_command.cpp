@@ -15,6 +15,8 @@ std::string script_for(const StoredCase& stored, const Arguments& arguments, Cat
   const std::string name = detail::lowercase(arguments.subjects.empty() ? stored.subject : arguments.subjects.front());
   if (detail::lowercase(stored.suite) == "model")
     throw Error(stored.origin + " needs your own model, so no script can stand alone; replay it with --model");
+  if (!stored.history.empty())
+    throw Error(stored.origin + " needs earlier cases, and a script runs only one; share the case file instead");
   std::vector<std::string> scriptable;
   for (const PythonSubject& subject : catalogue.python_subjects()) {
     if (!detail::contains(subject.suites, detail::lowercase(stored.suite))) continue;

@@ -30,6 +30,7 @@ std::string replay_options(const Arguments& arguments, const Check& check) {
   add("--deadline", arguments.options.deadline ? cat(*arguments.options.deadline) : "");
   add("--subject", is_own_python(subject) ? subject : "");
   add("--model", arguments.python.model);
+  add("--reference", arguments.python.reference);
   add("--python", check.parts.foreign ? arguments.python.executable : "");
   return text;
 }
@@ -76,15 +77,14 @@ Result without_repeated_notes(const std::vector<Result>& results) {
     last.notes.clear();
     last.workarounds.clear();
     last.warnings.clear();
+    if (results[results.size() - 2].excluded == last.excluded) last.excluded.clear();
   }
   return last;
 }
 
 std::string new_findings_text(const Result& result) {
   std::ostringstream text;
-  for (const Finding& finding : result.findings) {
-    if (!finding.known) detail::write_finding(text, finding, result.replayed);
-  }
+  detail::write_new_findings(text, result);
   return detail::printable(text.str());
 }
 

@@ -36,7 +36,15 @@ void add_engine_options(CLI::App& command, PythonOptions& python) {
   command
       .add_option("--model", python.model, "Train your own model; the function returns a module, a batch and a loss")
       ->type_name("FILE.py:FUNCTION");
-  command.add_option("--config", python.config, "Pin DeepSpeed's options to a ds_config.json")->type_name("FILE");
+  command
+      .add_option("--config", python.config, "Pin the engine's options to a ds_config.json, or to Accelerate's YAML")
+      ->type_name("FILE");
+  command
+      .add_option("--reference", python.reference,
+                  "With --model, one device takes each rank's batch in turn, or all as one (default: joined if the "
+                  "model calls a collective)")
+      ->type_name("per-rank|joined")
+      ->transform(CLI::IsMember({"per-rank", "joined"}, CLI::ignore_case).description(""));
   command.add_flag("--own-optimizers", python.own_optimizers,
                    "Also test DeepSpeed's own Adam, which takes minutes to build");
 }

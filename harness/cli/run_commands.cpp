@@ -20,12 +20,35 @@ namespace {
 
 using detail::cat;
 
+Cause read_cause(const Json& json) {
+  return {.id = json.at("id"),
+          .title = json.at("title"),
+          .is_stated_limit = json.at("kind") == "stated limit",
+          .why = json.at("why"),
+          .seen = json.at("seen"),
+          .fixed = json.value("fixed", ""),
+          .link = json.value("link", ""),
+          .workaround = json.at("workaround"),
+          .messages = json.value("messages", std::vector<std::string>())};
+}
+
+const CauseCatalogue& shipped_catalogue() {
+  static const CauseCatalogue shipped = [] {
+    CauseCatalogue catalogue;
+    const Json document = Json::parse(shipped_causes());
+    for (const Json& section : document.at("sections"))
+      std::ranges::transform(section.at("causes"), std::back_inserter(catalogue.causes), read_cause);
+    for (const auto& [name, text] : shipped_lists())
+      std::ranges::copy(parse_known_list(text, std::string(name)), std::back_inserter(catalogue.entries));
+    return catalogue;
+  }();
+  return shipped;
+}
+
 KnownList load_known(const std::vector<std::string>& files) {
   KnownList known;
   const auto add = [&](const KnownList& list) { known.insert(known.end(), list.begin(), list.end()); };
-  if (files.empty()) {
-    for (const auto& [name, text] : shipped_lists()) add(parse_known_list(text, std::string(name)));
-  }
+  if (files.empty()) add(shipped_catalogue().entries);
   for (const std::string& file : files) {
     const KnownList list = file == "none" ? KnownList() : read_known_list(file);
     std::ranges::for_each(list, require_well_formed);
@@ -35,9 +58,10 @@ KnownList load_known(const std::vector<std::string>& files) {
 }
 
 RunInputs inputs_for(const Arguments& arguments) {
-  RunInputs inputs{arguments.options};
+  RunInputs inputs{.options = arguments.options, .catalogue = shipped_catalogue()};
   if (!arguments.python.model.empty()) inputs.variant += " --model " + arguments.python.model;
   if (!arguments.python.config.empty()) inputs.variant += " --config " + arguments.python.config;
+  if (!arguments.python.reference.empty()) inputs.variant += " --reference " + arguments.python.reference;
   if (!inputs.variant.empty()) inputs.variant.insert(0, "Found with");
   if (!inputs.options.seed) inputs.options.seed = std::random_device()();
   return inputs;

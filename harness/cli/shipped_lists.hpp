@@ -13,4 +13,7 @@ struct ShippedList {
 /// The files of properties/known, as they were when the program was built.
 std::vector<ShippedList> shipped_lists();
 
+/// The text of properties/causes.json, from the same time.
+std::string_view shipped_causes();
+
 }  // namespace stridecheck::program

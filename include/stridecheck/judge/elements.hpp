@@ -23,6 +23,10 @@ struct RightValues {
   bool same_bits = false;
   /// Gives a wider bound that is costly to find, so it is asked for only once `bound` has failed.
   std::function<HostTensor()> full_bound{};
+  /// Gives a bound between those two, which is cheaper than the full one. It is tried first, and changes no verdict.
+  std::function<HostTensor()> partial_bound{};
+  /// Says what is wrong with a tensor whose elements are each within their bounds, or gives no text.
+  std::function<std::string(const HostTensor& got)> check_whole{};
 };
 
 struct Comparison {
@@ -102,8 +106,10 @@ class ElementComparer {
 /// `got` must have as many numbers as `right.value`.
 inline Comparison compare_elements(const HostTensor& got, const RightValues& right) {
   Comparison comparison = ElementComparer(got, right, right.bound).compare();
-  if (comparison.wrong.empty() || !right.full_bound) return comparison;
-  return ElementComparer(got, right, right.full_bound()).compare();
+  for (const auto* wider_bound : {&right.partial_bound, &right.full_bound}) {
+    if (!comparison.wrong.empty() && *wider_bound) comparison = ElementComparer(got, right, (*wider_bound)()).compare();
+  }
+  return comparison;
 }
 
 inline std::string wrong_count_text(const Comparison& comparison, const HostTensor& got) {

@@ -128,6 +128,10 @@ class Judge {
       const Comparison comparison = compare(copy.tensor, required.right);
       if (!comparison.wrong.empty())
         return Difference{copy.rank, wrong_count_text(comparison, copy.tensor), comparison.lines, copy.tensor};
+      if (required.right.check_whole) {
+        std::string problem = required.right.check_whole(copy.tensor);
+        if (!problem.empty()) return Difference{copy.rank, std::move(problem), {}, copy.tensor};
+      }
       if (first == nullptr) {
         first = &copy;
       } else if (required.replicas_agree) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <list>
+#include <memory>
 #include <set>
 #include <stridecheck/ranks/agents.hpp>
 #include <stridecheck/ranks/cleanliness.hpp>
@@ -36,6 +37,8 @@ struct RankGroup {
   bool is_usable = true;  ///< It is false from the start of a case until every rank has returned.
   std::int64_t cases = 0;
   int arrivals = 0;  ///< Of frames, which gives the order in which ranks failed.
+  bool is_lasting = false;
+  std::vector<std::shared_ptr<const void>> history{};  ///< What the callers have noted of each case that it has run.
 
   [[nodiscard]] int world() const { return static_cast<int>(ranks.size()); }
   [[nodiscard]] bool any_busy() const { return std::ranges::any_of(ranks, &RankReport::busy); }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
+#include <memory>
 #include <stridecheck/ranks/rank_groups.hpp>
 #include <stridecheck/ranks/seating.hpp>
 #include <stridecheck/ranks/worker.hpp>
@@ -50,7 +50,13 @@ class Lease {
   }
 
   /// The case failed, so the ranks are no longer clean.
-  void mark_failed() { group_->state = Ranks::any; }
+  void mark_failed() {
+    group_->state = Ranks::any;
+    group_->is_lasting = false;
+  }
+
+  /// The caller's own record of the group's cases. It ends with the group.
+  [[nodiscard]] std::vector<std::shared_ptr<const void>>& history() { return group_->history; }
 
   /// The ranks may have written anywhere, so they are not used again.
   void mark_damaged() { group_->is_usable = false; }
@@ -68,9 +74,14 @@ class RankPool {
   RankPool(std::size_t worker, Device device, std::vector<Gpu> gpus = {})
       : worker_(worker), device_(device), gpus_(std::move(gpus)) {}
 
-  /// Ranks come from another program. Since its subjects leak memory and state, each group runs only so many cases.
-  RankPool(std::vector<std::string> parent, Device device, std::vector<Gpu> gpus, std::int64_t cases_per_group)
-      : device_(device), gpus_(std::move(gpus)), parent_(std::move(parent)), most_cases_(cases_per_group) {}
+  /// Ranks come from another program.
+  RankPool(std::vector<std::string> parent, Device device, std::vector<Gpu> gpus)
+      : device_(device), gpus_(std::move(gpus)), parent_(std::move(parent)) {}
+
+  /// Ends the idle groups that have run any case.
+  void stop_used_groups() {
+    groups_.stop_if([](const RankGroup& group) { return group.cases > 0; });
+  }
 
   /// Starts a group in the background, unless one of that size is idle.
   void prepare(int world) {
@@ -81,17 +92,20 @@ class RankPool {
   [[nodiscard]] Lease lease(int world, Ranks wanted = Ranks::clean) {
     // Shrinking moves between two world sizes. More would only hold memory.
     if (world != recent_world_) {
-      groups_.stop_if([&](const RankGroup& group) { return group.world() != world && group.world() != recent_world_; });
+      groups_.stop_if([&](const RankGroup& group) {
+        return group.world() != world && group.world() != recent_world_ && !group.is_lasting;
+      });
       recent_world_ = world;
     }
-    retire(world, wanted);
-    return {groups_, ready_group(world)};
+    retire(world, wanted == Ranks::lasting ? Ranks::clean : wanted);
+    return {groups_, wanted == Ranks::lasting ? lasting_group(world) : ready_group(world)};
   }
 
   /// Ends the idle groups of that size that are spent or less clean than `wanted`, and starts others in their place.
   void retire(int world, Ranks wanted = Ranks::any) {
     const auto is_spent = [&](const RankGroup& group) {
-      return group.world() == world && (!group.is_usable || group.cases >= most_cases_ || group.state < wanted);
+      const bool is_too_old = group.is_lasting && group.cases >= most_lasting_cases;
+      return group.world() == world && (!group.is_usable || is_too_old || (!group.is_lasting && group.state < wanted));
     };
     if (groups_.stop_if(is_spent) == 0) return;
     // A subject that has failed once will again, and a GPU group takes a second to form.
@@ -109,9 +123,14 @@ class RankPool {
   }
 
  private:
+  /// The driver holds each case of a group's history, so even a lasting group must end.
+  static constexpr std::int64_t most_lasting_cases = 50'000;
+
   [[nodiscard]] int own_gpus() const { return static_cast<int>(gpus_.size()); }
 
-  static bool is_idle(const RankGroup& group, int world) { return group.world() == world && !group.is_leased; }
+  static bool is_idle(const RankGroup& group, int world) {
+    return group.world() == world && !group.is_leased && !group.is_lasting;
+  }
 
   std::ptrdiff_t idle_count(int world) {
     return std::ranges::count_if(groups_.all(), [&](const RankGroup& group) { return is_idle(group, world); });
@@ -120,6 +139,15 @@ class RankPool {
   RankGroup& start(int world) {
     const Seating seating = seat_ranks(world, device_, Job::instance().hosts(own_gpus()));
     return groups_.start(seating.seats, {{"worker", worker_}, {"parent", parent_}});
+  }
+
+  RankGroup& lasting_group(int world) {
+    for (RankGroup& group : groups_.all()) {
+      if (group.is_lasting && group.world() == world && !group.is_leased) return group;
+    }
+    RankGroup& group = ready_group(world);
+    group.is_lasting = true;
+    return group;
   }
 
   RankGroup& ready_group(int world) {
@@ -152,7 +180,6 @@ class RankPool {
   Device device_;
   std::vector<Gpu> gpus_;
   std::vector<std::string> parent_;
-  std::int64_t most_cases_ = std::numeric_limits<std::int64_t>::max();
   RankGroups groups_;
   int recent_world_ = 0;
 };

@@ -48,6 +48,7 @@ inline std::string html_finding(const Json& finding) {
     pictures += picture;
     if (picture.empty()) lines += "\n  " + text_of(line);
   }
+  lines += cause_text(finding);
   for (const Json& curve : finding["curves"]) pictures += curve_picture(curve);
   const auto folded = [](const char* title, const std::string& text) {
     return text.empty() ? "" : cat("<details><summary>", title, "</summary><pre>", escaped(text), "</pre></details>");
@@ -57,6 +58,24 @@ inline std::string html_finding(const Json& finding) {
              finding["flaky"] == true ? " (flaky)" : "", "</summary><pre>", escaped(lines), "</pre>", pictures, "<pre>",
              escaped(text_of(finding["replay"])), "</pre>", folded("The case", readable_text(finding["case"])),
              folded("The rank's output", finding["output"]), "</details>\n");
+}
+
+/// What a pass is worth: how small an error would have shown, and what was left out.
+inline std::string html_limits(const Json& run) {
+  std::string html;
+  const Json sensitivity = run.value("sensitivity", Json::object());
+  for (const auto& dtype : sensitivity.items()) {
+    const std::string error =
+        dtype.value().is_null() ? "no error" : cat("an error of ", dtype.value().get<double>() * 100, '%');
+    html += cat("<p>In ", escaped(dtype.key()), ", ", error, " in the worst parameter's gradient would have shown.");
+    if (const Json& unseen = run["unseen"][dtype.key()]; !unseen.empty())
+      html += " Unseen: " + escaped(joined(unseen, ", "));
+  }
+  if (const Json excluded = run.value("excluded", Json::array()); !excluded.empty()) {
+    html += cat("<details><summary>Left out, by what the subject declares</summary><pre>",
+                escaped(joined(excluded, "\n")), "</pre></details>");
+  }
+  return html;
 }
 
 inline std::string html_run(const Json& report, const Json& run) {
@@ -75,6 +94,7 @@ inline std::string html_run(const Json& report, const Json& run) {
   if (const std::string problem = run["problem"]; !problem.empty()) html += "<pre>" + escaped(problem) + "</pre>";
   for (const Json& warning : run.value("warnings", Json::array()))
     html += cat("<p>", html_tag("error", "warning"), escaped(text_of(warning)));
+  html += html_limits(run);
   if (!run["grid"].empty()) {
     html += cat("<details", run["grid"].size() > 3 ? " open" : "",
                 "><summary>Cases by verdict. A frame marks the trigger of a finding.</summary>",

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <stridecheck/search/result.hpp>
+#include <stridecheck/search/sensitivity.hpp>
 #include <stridecheck/support/json.hpp>
 #include <stridecheck/version.hpp>
 #include <utility>
@@ -18,6 +19,16 @@ inline Json target_json(const Target& target) {
           {"device", name(target.device)}};
 }
 
+inline Json cause_json(const Cause& cause) {
+  return {{"title", cause.title},
+          {"kind", cause.is_stated_limit ? "stated limit" : "defect"},
+          {"why", cause.why},
+          {"seen", cause.seen},
+          {"fixed", cause.fixed},
+          {"link", cause.link},
+          {"workaround", cause.workaround}};
+}
+
 inline Json finding_json(const Target& target, const Finding& finding) {
   const Outcome& outcome = finding.outcome;
   Json curves = Json::array();
@@ -27,6 +38,9 @@ inline Json finding_json(const Target& target, const Finding& finding) {
   json.update({{"verdict", name(outcome.verdict)},
                {"curves", curves},
                {"signature", outcome.signature.empty() ? Json() : Json(outcome.signature)},
+               {"cause", finding.cause ? Json(finding.cause->id) : Json()},
+               {"explanation", finding.cause && !finding.cause->title.empty() ? cause_json(*finding.cause) : Json()},
+               {"history", finding.history},
                {"shrink_steps", finding.shrink_steps},
                {"operation", finding.operation},
                {"trigger", finding.trigger},
@@ -77,8 +91,22 @@ inline Json replays_json(const std::vector<Replay>& replays) {
   return json;
 }
 
+/// A figure is null where no error would have shown.
+inline Json sensitivity_json(const Sensitivity& sensitivity) {
+  Json json{{"sensitivity", Json::object()}, {"sensitivity_by_parameter", Json::object()}, {"unseen", Json::object()}};
+  for (const auto& [dtype, by_parameter] : sensitivity) {
+    const SensitivitySummary summary = summary_of(by_parameter);
+    json["sensitivity"][dtype] = summary.worst > 0 ? Json(summary.worst) : Json();
+    json["unseen"][dtype] = summary.unseen;
+    for (const auto& [parameter, error] : by_parameter)
+      json["sensitivity_by_parameter"][dtype][parameter] = error <= 1 ? Json(error) : Json();
+  }
+  return json;
+}
+
 inline Json run_json(const Result& result) {
   Json json = target_json(result.target);
+  json.update(sensitivity_json(result.sensitivity));
   json.update({{"world", result.world},
                {"placement", result.placement},
                {"seed", result.seed},
@@ -98,6 +126,7 @@ inline Json run_json(const Result& result) {
                {"saved", replays_json(result.saved)},
                {"notes", result.notes},
                {"workarounds", result.workarounds},
+               {"excluded", result.excluded},
                {"warnings", result.warnings},
                {"seconds", result.seconds},
                {"verdicts", verdicts_json({result})},

@@ -40,6 +40,18 @@ inline std::string finding_title(const Json& finding) {
              joined(finding["trigger"], " + "));
 }
 
+/// The lines about a finding's catalogued cause, each after a line break, or no text.
+inline std::string cause_text(const Json& finding) {
+  const Json cause = finding.value("explanation", Json());
+  if (cause.is_null()) return "";
+  std::string text = cat("\ncause: ", text_of(finding["cause"]), " (", text_of(cause["kind"]), "). ",
+                         text_of(cause["title"]), ": ", text_of(cause["why"]));
+  for (const char* key : {"fixed", "link", "workaround"}) {
+    if (!text_of(cause[key]).empty()) text += cat('\n', key, ": ", text_of(cause[key]));
+  }
+  return text;
+}
+
 inline std::vector<Json> findings_of(const Json& report, const Json& run) {
   std::vector<Json> findings;
   for (const Json& finding : report["findings"]) {

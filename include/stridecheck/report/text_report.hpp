@@ -8,6 +8,7 @@
 #include <ostream>
 #include <sstream>
 #include <stridecheck/search/result.hpp>
+#include <stridecheck/search/sensitivity.hpp>
 #include <stridecheck/support/text.hpp>
 #include <string>
 #include <string_view>
@@ -27,6 +28,18 @@ inline std::string headline(const Finding& finding) {
   return text;
 }
 
+inline void write_cause(std::ostream& out, const Cause& cause) {
+  out << "  cause: " << cause.id;
+  if (!cause.title.empty()) {
+    out << (cause.is_stated_limit ? ", a limit that upstream states" : ", a known defect") << "\n    " << cause.title
+        << ": " << cause.why;
+  }
+  out << '\n';
+  if (!cause.fixed.empty()) out << "    fixed in: " << cause.fixed << '\n';
+  if (!cause.link.empty()) out << "    link: " << cause.link << '\n';
+  if (!cause.workaround.empty()) out << "    workaround: " << cause.workaround << '\n';
+}
+
 inline void write_finding(std::ostream& out, const Finding& finding, bool replayed) {
   constexpr std::size_t output_lines = 12;
   out << '\n' << (replayed ? "FAILED " : "NEW ") << headline(finding) << '\n';
@@ -40,10 +53,32 @@ inline void write_finding(std::ostream& out, const Finding& finding, bool replay
   for (std::size_t i = lines.size() - std::min(lines.size(), output_lines); i < lines.size(); ++i) {
     out << "    | " << lines[i].substr(0, 300) << '\n';
   }
+  if (finding.cause) write_cause(out, *finding.cause);
   if (finding.case_file.empty()) {
     out << "  case (its file could not be written): " << compact_text(finding.witness) << '\n';
   } else {
     out << "  replay: " << finding.replay_command << '\n';
+  }
+}
+
+/// Each cause is written once, and its other variants get a line under it.
+inline void write_new_findings(std::ostream& out, const Result& result) {
+  std::vector<const Finding*> left;
+  for (const Finding& finding : result.findings) {
+    if (!finding.known) left.push_back(&finding);
+  }
+  while (!left.empty()) {
+    const Finding& first = *left.front();
+    left.erase(left.begin());
+    write_finding(out, first, result.replayed);
+    const auto is_variant = [&](const Finding* other) {
+      return !result.replayed && first.cause && other->cause && other->cause->id == first.cause->id;
+    };
+    for (const Finding* other : left) {
+      if (is_variant(other))
+        out << "  the same cause: " << headline(*other) << "\n    replay: " << other->replay_command << '\n';
+    }
+    std::erase_if(left, is_variant);
   }
 }
 
@@ -108,6 +143,27 @@ inline void write_rejections(std::ostream& out, const Result& result) {
   if (shown < reasons.size()) out << "          and " << counted(reasons.size() - shown, "other reason") << '\n';
 }
 
+inline void write_excluded(std::ostream& out, const Result& result) {
+  if (!result.excluded.empty()) out << "\nLeft out, by what the subject declares:\n";
+  for (const std::string& line : result.excluded) out << "  " << line << '\n';
+}
+
+inline void write_sensitivity(std::ostream& out, const Result& result) {
+  if (!result.sensitivity.empty())
+    out << "\nSensitivity, as the smallest error in one parameter's gradient that would have shown:\n";
+  for (const auto& [dtype, by_parameter] : result.sensitivity) {
+    const SensitivitySummary summary = summary_of(by_parameter);
+    const std::string worst = cat(summary.worst * 100, "% or less, with the worst in ", summary.worst_parameter);
+    write_row(out, dtype, {summary.worst > 0 ? worst : "none would have"});
+    std::vector<std::string> unseen;
+    for (const std::string& parameter : summary.unseen) {
+      const double error = by_parameter.at(parameter);
+      unseen.push_back(error <= 1 ? cat(parameter, " (", error * 100, "%)") : parameter + " (none)");
+    }
+    write_row(out, cat("  unseen at ", largest_seen_error * 100, "%:"), unseen);
+  }
+}
+
 inline std::string tally_text(const Tally& tally) {
   return cat("only ", tally.compared, " of ", counted(tally.cases, "case"), " could be compared");
 }
@@ -156,7 +212,7 @@ inline void write_totals(std::ostream& out, const Result& result, CountJudged ju
   if (result.repeats > 0)
     out << '\n' << counted(result.repeats, "case") << " showed faults that an earlier suite lists.\n";
   if (result.unconfirmed > 0)
-    out << '\n' << counted(result.unconfirmed, "failure") << " did not recur in fresh ranks, and did not count.\n";
+    out << '\n' << counted(result.unconfirmed, "failure") << " did not recur in fresh ranks.\n";
   if (!result.warnings.empty()) out << '\n';
   for (const std::string& warning : result.warnings) out << "WARNING: " << warning << '\n';
   std::vector<std::string> counts;
@@ -179,12 +235,12 @@ inline std::string report_text(const Result& result, CountJudged judged = CountJ
   out << '\n' << result.placement << '\n';
   for (const std::string& note : result.notes) out << note << '\n';
   for (const std::string& workaround : result.workarounds) out << "workaround: " << workaround << '\n';
-  for (const Finding& finding : result.findings) {
-    if (!finding.known) write_finding(out, finding, result.replayed);
-  }
+  write_new_findings(out, result);
   write_known(out, result);
   if (!result.replayed) write_coverage(out, result);
   write_rejections(out, result);
+  if (!result.replayed) write_excluded(out, result);
+  write_sensitivity(out, result);
   write_totals(out, result, judged);
   return printable(out.str());
 }

@@ -35,6 +35,7 @@ struct ForeignRanks {
   std::map<std::string, std::string> versions{};
   std::vector<std::string> notes{};
   std::vector<std::string> workarounds{};
+  std::vector<std::string> facts_of_model{};  ///< The features of generated models that the user's own model has.
 };
 
 struct CheckParts {
@@ -55,6 +56,12 @@ struct Check {
   detail::CheckParts parts;
 };
 
+/// Faults that are understood, and the entries of known lists that say how each one shows.
+struct CauseCatalogue {
+  std::vector<Cause> causes{};
+  KnownList entries{};
+};
+
 /// What a program that runs several checks gives each of them.
 struct RunInputs {
   Options options;  ///< Its `known` and `replay` are not read. The next two members stand for them.
@@ -67,6 +74,7 @@ struct RunInputs {
   std::vector<Result> earlier{};  ///< A fault in training that one of these lists is not listed again.
   std::string variant{};          ///< What else made the subject what it is. Saved failures must agree in it.
   double overtime = 0;            ///< Seconds that a last shrink may take from what runs next.
+  CauseCatalogue catalogue{};     ///< It explains findings, and excuses none.
 };
 
 /// Throws `Error` for what is wrong before the first case. After that it returns what it has, with `problem` set.

@@ -43,6 +43,10 @@ class Oracle {
   /// The case's size, which lengthens its deadline. Throws `BeyondSubject` for a case that cannot be run.
   [[nodiscard]] virtual double gibibytes(const AnyCase& /*drawn*/, const Setting& /*setting*/) const { return 0; }
 
+  /// Throws `InvalidInput` where it is cheap to tell that one device rejects the case. Such a case ends its ranks, so
+  /// it is kept from those that are meant to last.
+  virtual void reject_early(const AnyCase& /*drawn*/) const {}
+
   /// Runs the reference. Throws `InvalidInput` if one device rejects the case. `drawn` must outlive the comparer.
   [[nodiscard]] virtual Comparer run_reference(const AnyCase& drawn, const Setting& setting) const = 0;
 };

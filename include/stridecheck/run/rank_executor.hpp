@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <exception>
+#include <memory>
 #include <stridecheck/judge/observation_bytes.hpp>
 #include <stridecheck/ranks/rank_pool.hpp>
 #include <stridecheck/run/blame.hpp>
@@ -34,6 +35,7 @@ class RankExecutor {
     try {
       const Setting setting = setting_for(drawn);
       const double gibibytes = oracle.gibibytes(drawn, setting);
+      if (ranks == Ranks::lasting && !lets_ranks_last(drawn, oracle)) ranks = Ranks::clean;
       return run({drawn, oracle, setting, oracle.request(drawn, setting), gibibytes, patience}, ranks);
     } catch (const BeyondSubject& beyond) {
       return {.verdict = Verdict::inconclusive, .summary = cat("not run: ", beyond.what()), .ran = false};
@@ -56,7 +58,26 @@ class RankExecutor {
     Patience patience;
     Comparer compare{};       ///< It is empty if the reference has rejected the input.
     std::string rejection{};  ///< Why the reference has rejected it.
+    bool is_bloated = false;  ///< A rank has said that it has leaked much memory.
   };
+
+  [[nodiscard]] bool lets_ranks_last(const AnyCase& drawn, const Oracle& oracle) const {
+    try {
+      oracle.reject_early(drawn);
+      return setting_for(drawn).world == of_the_run_.world;
+    } catch (const InvalidInput&) {
+      return false;
+    }
+  }
+
+  /// Shrinking takes any ranks, and has no use for their history.
+  static void note_history(Lease& ranks, Ranks wanted, const AnyCase& drawn, Outcome& outcome) {
+    if (wanted != Ranks::any && is_failure(outcome.verdict, /*strict=*/false)) {
+      for (const auto& earlier : ranks.history())
+        outcome.earlier_cases.push_back(std::static_pointer_cast<const AnyCase>(earlier));
+    }
+    if (drawn.history().empty()) ranks.history().push_back(drawn.shared_from_this());
+  }
 
   [[nodiscard]] Outcome run(Run run, Ranks wanted) const {
     // On a GPU the reference would take turns with a rank's kernels, which spin while they wait for their peers.
@@ -70,9 +91,10 @@ class RankExecutor {
       const Wait wait = wait_for(run);
       outcome = judge(run, ranks.finish(wait), wait.deadline);
       outcome.in_fresh_ranks = ranks.was_fresh();
+      note_history(ranks, wanted, run.drawn, outcome);
       if (is_failure(outcome.verdict, /*strict=*/false)) ranks.mark_failed();
       // A call on input that it should have rejected may have written anywhere, even if it returned.
-      if (!run.compare || outcome.verdict == Verdict::corruption) ranks.mark_damaged();
+      if (!run.compare || outcome.verdict == Verdict::corruption || run.is_bloated) ranks.mark_damaged();
     }
     pool_->retire(run.setting.world);
     return outcome;
@@ -102,7 +124,7 @@ class RankExecutor {
     }
   }
 
-  [[nodiscard]] Outcome judge(const Run& run, RankReports reports, double deadline) const {
+  [[nodiscard]] Outcome judge(Run& run, RankReports reports, double deadline) const {
     // How many copies a right subject makes cannot be known beforehand.
     const auto ran_out = [](const RankReport& rank) {
       return rank.failed() && contains_text(rank.payload, "out of memory");
@@ -121,15 +143,16 @@ class RankExecutor {
   }
 
   /// Takes the results out of `reports`.
-  [[nodiscard]] Outcome compare(const Run& run, RankReports& reports) const {
+  [[nodiscard]] Outcome compare(Run& run, RankReports& reports) const {
     try {
       const std::vector<int> members = run.drawn.members(run.setting.world);
       HostObservations observations;
       for (const int member : members) {
         RankReport& report = reports.at(static_cast<std::size_t>(member));
         observations.emplace_back();
-        if (report.state == RankReport::State::returned)
-          observations.back() = decode_observation(std::move(report.payload));
+        if (report.state != RankReport::State::returned) continue;
+        observations.back() = decode_observation(std::move(report.payload));
+        if (observations.back()->notes.contains("is_bloated")) run.is_bloated = true;
       }
       Outcome outcome = run.compare(observations);
       if (outcome.rank >= 0) outcome.rank = members.at(static_cast<std::size_t>(outcome.rank));

@@ -8,6 +8,7 @@
 #include <stridecheck/ranks/rank_pool.hpp>
 #include <stridecheck/ranks/seating.hpp>
 #include <stridecheck/report/progress.hpp>
+#include <stridecheck/run/causes.hpp>
 #include <stridecheck/run/check.hpp>
 #include <stridecheck/run/prior_findings.hpp>
 #include <stridecheck/run/rank_executor.hpp>
@@ -53,6 +54,9 @@ class CheckRun {
     result_.versions = ranks.versions;
     result_.notes = ranks.notes;
     result_.workarounds = ranks.workarounds;
+    list_excluded();
+    // A history must hold only cases that this suite can read, and other suites may have used the same ranks.
+    ranks.pool->stop_used_groups();
     const Device device = result_.target.device;
     const double deadline = options_.deadline.value_or(device == Device::cuda ? 20 : 10);
     Job::instance().notice_loss_within(deadline);
@@ -66,7 +70,7 @@ class CheckRun {
     const std::size_t inherited = findings_saved_ = result_.findings.size();
     Progress progress(options_.quiet);
     Search search{.suite = suite_,
-                  .trials = {execute, options_.strict},
+                  .trials = {with_histories(execute), options_.strict},
                   .result = result_,
                   .leaks_state = check_.parts.foreign.has_value(),
                   .cross_check = [&](const AnyCase& drawn) { cross_check(executor, drawn); },
@@ -85,6 +89,7 @@ class CheckRun {
     }
     save_findings();
     leave_out_inherited(inherited);
+    for (Finding& finding : result_.findings) explain(finding, result_.target, inputs_.catalogue, ranks.facts_of_model);
     result_.seconds = now() - start_;
     return std::move(result_);
   }
@@ -107,6 +112,15 @@ class CheckRun {
     return {std::make_shared<RankPool>(check_.parts.worker, result_.target.device, gpus_)};
   }
 
+  void list_excluded() {
+    for (const CaseKind& kind : suite_.kinds) {
+      if (kind.offered(result_.world).empty()) continue;
+      for (const std::string& line : kind.source->excluded()) {
+        if (!contains(result_.excluded, line)) result_.excluded.push_back(line);
+      }
+    }
+  }
+
   [[nodiscard]] const Oracle& oracle_for(const AnyCase& drawn) const {
     const auto& oracle = properties_[properties_.size() == 1 ? 0 : suite_.kind_of(drawn.operation())].oracle;
     if (!oracle) throw Error(cat(check_.subject, " has no ", drawn.operation(), "; correct the stored case's subject"));
@@ -126,9 +140,15 @@ class CheckRun {
       if (world == 0) world = own;
       if (drawn->world(world) != own)
         throw Error(cat(stored.origin, " is for ", counted(own, "rank"), "; replay it by itself"));
-      if (!suite_.offers(drawn->operation(), own))
-        throw Error(
-            cat(stored.origin, ": ", check_.subject, " has no ", drawn->operation(), "; choose a subject that has"));
+      History all = drawn->history();
+      all.push_back({drawn});
+      for (const auto& [each, times] : all) {
+        if (each->world(own) != own)
+          throw Error(cat(stored.origin, ": give each case of the history ", counted(own, "rank")));
+        if (!suite_.offers(each->operation(), own))
+          throw Error(
+              cat(stored.origin, ": ", check_.subject, " has no ", each->operation(), "; choose a subject that has"));
+      }
     }
     return world;
   }

@@ -30,6 +30,14 @@ struct CaseFeature {
   [[nodiscard]] CasePtr repaired() const { return repairs.front()(); }
 };
 
+struct RepeatedCase {
+  CasePtr drawn;
+  std::int64_t times = 1;
+};
+
+/// The cases that a group of ranks runs before the one that is judged.
+using History = std::vector<RepeatedCase>;
+
 /// A case of any type, for one subject. This is all that the search sees, which is why the search is no template.
 class AnyCase : public std::enable_shared_from_this<AnyCase> {
  public:
@@ -53,6 +61,10 @@ class AnyCase : public std::enable_shared_from_this<AnyCase> {
   /// The same case under timing that makes a race certain, or null.
   [[nodiscard]] virtual CasePtr with_bad_timing(Device device) const = 0;
 
+  /// The same case with the settings that the subject pins, or null if it pins none.
+  [[nodiscard]] virtual CasePtr within_pins() const = 0;
+  [[nodiscard]] virtual History history() const { return {}; }
+
   /// Whether the subject's contract lets it refuse the case.
   [[nodiscard]] virtual bool is_excluded() const = 0;
   /// The contract's reason for an error with this text, if it has one.
@@ -68,6 +80,9 @@ class AnyCase : public std::enable_shared_from_this<AnyCase> {
   [[nodiscard]] const Case& as() const {
     return *static_cast<const Case*>(address());
   }
+
+ protected:
+  static const void* address_of(const AnyCase& other) { return other.address(); }
 
  private:
   [[nodiscard]] virtual const void* address() const = 0;
@@ -92,6 +107,8 @@ class CaseSource {
   [[nodiscard]] virtual bool has_contract() const = 0;
   /// The name of each feature that some case may have, if the property can tell.
   [[nodiscard]] virtual std::vector<std::string> every_feature() const = 0;
+  /// For a reader, what the subject's declarations keep from being drawn or compared.
+  [[nodiscard]] virtual std::vector<std::string> excluded() const = 0;
 };
 
 /// One type of case in a suite, with what the subject can do of it.
@@ -103,6 +120,28 @@ struct CaseKind {
   std::vector<std::string> operations{};
   bool is_shared = false;  ///< Other suites have it too, so what one of them finds in it holds for all.
 };
+
+/// It is null for a case that has no history.
+inline Json history_json(const AnyCase& drawn) {
+  Json json;
+  for (const auto& [earlier, times] : drawn.history()) json.push_back({{"case", earlier->json()}, {"times", times}});
+  return json;
+}
+
+/// Two cases are the same if this text is.
+inline std::string identity_of(const AnyCase& drawn) {
+  return compact_text(Json::array({drawn.json(), history_json(drawn)}));
+}
+
+/// The features that no repair takes away, because the subject pins them.
+inline Trigger pinned_features(const AnyCase& drawn) {
+  Trigger pinned;
+  if (!drawn.within_pins()) return pinned;
+  for (const CaseFeature& feature : drawn.features()) {
+    if (contains(feature.repaired()->feature_names(), feature.name)) pinned.push_back(feature.name);
+  }
+  return pinned;
+}
 
 /// The case with the feature of that name repaired, or null if it has none.
 inline CasePtr without_feature(const AnyCase& drawn, const std::string& name) {

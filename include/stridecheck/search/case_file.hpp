@@ -19,7 +19,7 @@ namespace stridecheck::detail {
 
 inline StoredCase read_stored_case(const Field& field, std::string origin) {
   field.allow_only({"format", "suite", "subject", "backend", "device", "world", "verdict", "trigger", "flaky", "note",
-                    "source", "seen", "signature", "case"});
+                    "source", "seen", "signature", "cause", "history", "case"});
   StoredCase stored;
   stored.origin = std::move(origin);
   stored.suite = field.at("suite").text();
@@ -27,6 +27,8 @@ inline StoredCase read_stored_case(const Field& field, std::string origin) {
   stored.flaky = field.flag("flaky");
   if (const auto subject = field.find("subject")) stored.subject = subject->text();
   if (const auto signature = field.find("signature")) stored.signature = signature->text();
+  if (const auto cause = field.find("cause")) stored.cause = cause->text();
+  if (const auto history = field.find("history")) stored.history = history->json();
   if (const auto note = field.find("note")) stored.note = note->text();
   if (const auto backend = field.find("backend")) stored.backend = backend->text();
   if (const auto device = field.find("device")) stored.device = device->choice<Device>("device", device_names);
@@ -65,6 +67,7 @@ inline Json stored_json(const Target& target, const Finding& finding) {
   if (!finding.witness.contains("world")) json["world"] = finding.world;
   if (const Symptom symptom = Symptom::of(finding); !symptom.signature.empty()) json["signature"] = symptom.signature;
   if (finding.flaky()) json["flaky"] = true;
+  if (!finding.history.is_null()) json["history"] = finding.history;
   return json;
 }
 

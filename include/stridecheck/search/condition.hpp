@@ -28,6 +28,19 @@ inline bool holds(const Condition& condition, const std::vector<std::string>& fe
   });
 }
 
+/// For a reader, as in "loss_scaling without float16".
+inline std::string condition_text(const Condition& condition) {
+  std::string text;
+  for (std::string_view term : condition) {
+    const bool is_negated = term.starts_with('!');
+    if (is_negated) term.remove_prefix(1);
+    if (!text.empty()) text += is_negated ? " " : " with ";
+    if (is_negated) text += "without ";
+    for (const char letter : term) text += letter == '|' ? " or " : std::string(1, letter);
+  }
+  return text;
+}
+
 /// Throws if the condition names something that is not among `features`, since such a term would silently never hold.
 /// `where` says whose condition it is.
 inline void require_known_features(const Condition& condition, std::vector<std::string> features,

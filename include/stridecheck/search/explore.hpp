@@ -32,7 +32,10 @@ inline void try_drawn_case(Search& search, const CasePtr& drawn, std::uint32_t s
   const Trials& trials = search.trials;
   // Waiting out both deadlines for each case that holds a found hang would use up the run.
   const bool expects_hang = holds_a_found_hang(search, *drawn);
-  Trial trial{drawn, trials.run(*drawn, expects_hang ? Patience::brief : Patience::patient, Ranks::clean)};
+  // A fault may need hundreds of earlier cases, so one group gets every case that is not expected to end it.
+  const bool may_end_its_ranks = drawn->is_excluded() || !search.found.held_by(*drawn).empty();
+  const Ranks ranks = may_end_its_ranks ? Ranks::clean : Ranks::lasting;
+  Trial trial{drawn, trials.run(*drawn, expects_hang ? Patience::brief : Patience::patient, ranks)};
   if (expects_hang && trial.outcome.verdict == Verdict::hang) {
     Trial copy = trial;
     if (Finding* finding = find_explanation(search, copy, salt)) {
@@ -42,12 +45,8 @@ inline void try_drawn_case(Search& search, const CasePtr& drawn, std::uint32_t s
     }
     trial.outcome = trials.run(*drawn, Patience::patient, Ranks::clean);
   }
-  if (search.leaks_state && trials.fails(trial.outcome)) {
-    constexpr int attempts = 3;
-    trial.outcome = search.confirming_trials().first_failure(*drawn, attempts, patience_for(trial.outcome.verdict));
-    if (!trials.fails(trial.outcome)) ++search.result.unconfirmed;
-  }
   search.count(trial);
+  search.meter.measure(trial.outcome, search.result.sensitivity);
   if (trials.fails(trial.outcome)) Triage(search, salt, until).handle(std::move(trial));
 }
 

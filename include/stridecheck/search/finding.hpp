@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
+#include <stridecheck/search/cause.hpp>
 #include <stridecheck/search/verdict.hpp>
 #include <stridecheck/support/json.hpp>
 #include <string>
@@ -28,6 +30,10 @@ struct Finding {
   std::map<std::string, int> shrink_steps{};  ///< How many steps each shrink pass made, by its name.
   /// It accounts for failures of any signature, since it is a known entry that has none or its own varies.
   bool has_any_signature = false;
+  Json history{};  ///< The cases that the same ranks must run first, if it needs any.
+  /// Features that the case cannot be without, since the subject pins them. No trigger has them.
+  std::vector<std::string> pinned_features{};
+  std::optional<Cause> cause{};  ///< The catalogued fault that explains it. Without a catalogue only the id is set.
 
   [[nodiscard]] bool flaky() const { return recurrences < reruns; }
 };

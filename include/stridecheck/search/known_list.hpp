@@ -56,6 +56,7 @@ inline int add_to_known_list(const std::filesystem::path& path, const std::vecto
   // A training fault is reported by whichever suite meets it first.
   const auto essence = [](Json entry) {
     entry.erase("note");
+    entry.erase("cause");
     if (entry.contains("signature")) entry["signature"] = without_line(entry["signature"]);
     if (entry["case"].contains("operation")) entry.erase("suite");
     return entry;

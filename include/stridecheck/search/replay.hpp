@@ -23,7 +23,10 @@ inline Trigger stored_trigger(const StoredCase& stored, const AnyCase& drawn) {
 /// The finding for a stored case that has failed. It has the stored trigger only if it failed as it was stored.
 inline Finding finding_from(const Search& search, const StoredCase& stored, const Trial& failure) {
   Finding finding = search.finding_for(failure);
-  if (fails_as_stored(stored, failure.outcome)) finding.trigger = stored_trigger(stored, *failure.drawn);
+  if (fails_as_stored(stored, failure.outcome)) {
+    finding.trigger = stored_trigger(stored, *failure.drawn);
+    if (!stored.cause.empty()) finding.cause = Cause{stored.cause};
+  }
   if (stored.flaky) {
     const Recurrence seen = search.trials.measure(failure);
     finding.reruns = seen.reruns;

@@ -50,6 +50,10 @@ inline WholeRun whole_run_of(const Result& result);
 
 }  // namespace detail
 
+/// By dtype and parameter, the smallest relative error in that gradient that would have shown. It is infinite if none
+/// would have.
+using Sensitivity = std::map<std::string, std::map<std::string, double>>;
+
 /// What came of one case file.
 struct Replay {
   std::string case_file{};
@@ -76,7 +80,7 @@ struct Result {
   std::int64_t updating_matches = 0;  ///< Training cases in which some weight changed.
   std::int64_t exact_updating_matches = 0;
   std::int64_t steered = 0;
-  std::int64_t unconfirmed = 0;  ///< Failures that ranks which had run nothing else did not show.
+  std::int64_t unconfirmed = 0;  ///< Failures that fresh ranks did not show. Each needs a history, or is flaky.
   std::int64_t repeats = 0;      ///< Cases that showed a finding of an earlier suite.
   std::vector<Replay> replays{};
   std::vector<Replay> saved{};  ///< Failures that an earlier run saved, and how they went now.
@@ -92,6 +96,8 @@ struct Result {
   std::vector<std::string> required{};  ///< The operations that the options required.
   std::vector<std::string> warnings{};  ///< What the subject seems to offer, but was not tested as it is written.
   std::optional<detail::WholeRun> whole_run{};  ///< The program sets it once all of its suites have run.
+  Sensitivity sensitivity{};
+  std::vector<std::string> excluded{};  ///< What the subject's declarations kept from being drawn or compared.
 
   [[nodiscard]] std::int64_t count(Verdict verdict) const {
     const auto found = verdicts.find(verdict);

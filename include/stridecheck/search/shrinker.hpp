@@ -37,13 +37,13 @@ class Shrinker {
     constexpr std::size_t most_candidates = 2000;
     const Trigger features = failure.drawn->feature_names();
     repair_in_bulk(failure, features, until);
-    std::set<std::string> tried{compact_text(failure.drawn->json())};
+    std::set<std::string> tried{identity_of(*failure.drawn)};
     auto candidates = candidates_for(*failure.drawn);
     // After a success the walk goes on from the same place, since what failed to help rarely starts to.
     for (std::size_t next = 0, misses = 0; misses < candidates.size();) {
       if (tried.size() > most_candidates || now() > until) return false;
       next %= candidates.size();
-      const bool is_new = tried.insert(compact_text(candidates[next].drawn->json())).second;
+      const bool is_new = tried.insert(identity_of(*candidates[next].drawn)).second;
       if (is_new && try_candidate(candidates[next], failure)) {
         candidates = candidates_for(*failure.drawn);
         misses = 0;

@@ -23,6 +23,8 @@ struct StoredCase {
   std::string note;
   Json content;
   std::string signature;  ///< If it is empty, the entry holds for a failure of any signature.
+  Json history{};         ///< The cases that the same ranks must run first, if there are any.
+  std::string cause{};    ///< The id of the catalogued fault that it shows, if there is one.
 };
 
 using KnownList = std::vector<StoredCase>;

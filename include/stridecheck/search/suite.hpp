@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <stridecheck/search/any_case.hpp>
+#include <stridecheck/search/case_with_history.hpp>
 #include <stridecheck/search/stored_case.hpp>
 #include <stridecheck/support/files.hpp>
 #include <string>
@@ -50,21 +52,34 @@ struct Suite {
   }
 
   /// The case as it is written.
-  [[nodiscard]] CasePtr parse(const StoredCase& stored) const {
-    return naming_file(stored.origin, [&] { return source_of(stored).parse(stored.content); });
-  }
+  [[nodiscard]] CasePtr parse(const StoredCase& stored) const { return with_its_history(stored, &CaseSource::parse); }
 
   /// The case as the subject runs it. Throws `BeyondSubject` if the subject cannot.
-  [[nodiscard]] CasePtr read(const StoredCase& stored) const {
-    return naming_file(stored.origin, [&] { return source_of(stored).read(stored.content); });
-  }
+  [[nodiscard]] CasePtr read(const StoredCase& stored) const { return with_its_history(stored, &CaseSource::read); }
 
  private:
-  [[nodiscard]] const CaseSource& source_of(const StoredCase& stored) const {
+  using Reader = CasePtr (CaseSource::*)(const Json&) const;
+
+  [[nodiscard]] CasePtr with_its_history(const StoredCase& stored, Reader reader) const {
+    constexpr std::int64_t most_times = 1'000'000;
+    const auto read_case = [&](const Json& content) { return (source_of(content).*reader)(content); };
+    return naming_file(stored.origin, [&] {
+      History history;
+      for (const Field& item :
+           stored.history.is_null() ? std::vector<Field>() : Field(stored.history, "history").items()) {
+        item.allow_only({"case", "times"});
+        const auto times = item.find("times");
+        history.push_back({read_case(item.at("case").json()), times ? times->integer<std::int64_t>(1, most_times) : 1});
+      }
+      return after_history(std::move(history), read_case(stored.content));
+    });
+  }
+
+  [[nodiscard]] const CaseSource& source_of(const Json& content) const {
     if (kinds.size() == 1) return *kinds.front().source;
     std::vector<std::string_view> names;
     for (const CaseKind& kind : kinds) names.insert(names.end(), kind.operations.begin(), kind.operations.end());
-    const auto chosen = Field(stored.content, "case").at("operation").choice<std::size_t>("operation", names);
+    const auto chosen = Field(content, "case").at("operation").choice<std::size_t>("operation", names);
     return *kinds[kind_of(std::string(names[chosen]))].source;
   }
 };

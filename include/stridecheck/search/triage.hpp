@@ -6,11 +6,13 @@
 // - A finding accounts for a failure only if their symptoms agree, and the case passes once every found trigger in it
 //   is repaired. So a second fault in the same case is never hidden.
 // - A finding with an empty trigger accounts only for failures that remain when every feature is repaired.
+// - A failure that fresh ranks do not show is a finding too. It has a history, or else it is flaky.
 // - No two findings have the same operation, symptom and trigger.
 
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <stridecheck/search/history.hpp>
 #include <stridecheck/search/investigator.hpp>
 #include <stridecheck/search/search.hpp>
 #include <stridecheck/support/clock.hpp>
@@ -51,8 +53,13 @@ class Triage {
 
   /// Counts the failure toward the finding that accounts for it, or else makes a new finding.
   void handle(Trial failure) {
-    if (Finding* finding = find_explanation(search_, failure, salt_)) {
-      ++finding->occurrences;
+    // What earlier cases left behind may have changed how this one fails, so it is first seen in fresh ranks.
+    if (search_.leaks_state) retry_in_fresh_ranks(failure);
+    Finding* explanation = find_explanation(search_, failure, salt_);
+    if (explanation == nullptr && !search_.leaks_state) retry_in_fresh_ranks(failure);
+    if (explanation == nullptr && !failure.outcome.earlier_cases.empty()) explanation = add_history(failure);
+    if (explanation != nullptr) {
+      ++explanation->occurrences;
       return;
     }
     auto [finding, shrunk, seen] = investigate(failure);
@@ -69,6 +76,31 @@ class Triage {
   }
 
  private:
+  /// Afterwards the failure has earlier cases only if fresh ranks do not show it.
+  void retry_in_fresh_ranks(Trial& failure) {
+    constexpr int attempts = 3;
+    if (failure.outcome.earlier_cases.empty()) return;
+    const Trials fresh = search_.trials.on(Ranks::fresh);
+    Outcome outcome = fresh.first_failure(*failure.drawn, attempts, patience_for(failure.outcome.verdict));
+    if (fresh.fails(outcome)) {
+      failure.outcome = std::move(outcome);
+    } else {
+      ++search_.result.unconfirmed;
+    }
+  }
+
+  /// Gives the failure the history that it needs, if one brings it back. Returns a finding that already has one, since
+  /// each search for a history runs its cases many times over.
+  Finding* add_history(Trial& failure) {
+    const CasePtr with_any_history = after_history({{failure.drawn}}, failure.drawn);
+    for (Finding* finding : search_.found.held_by(*with_any_history)) {
+      if (contains(finding->trigger, history_feature) && Symptom::of(*finding).shows_in(failure.outcome))
+        return finding;
+    }
+    if (std::optional<Trial> found = HistoryFinder(search_.trials, failure).find()) failure = *std::move(found);
+    return nullptr;
+  }
+
   /// If shrinking is interrupted, the failure is still a finding as it was drawn.
   Investigator::Conclusion investigate(const Trial& failure) {
     const double start = now();

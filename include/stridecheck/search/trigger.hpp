@@ -20,7 +20,9 @@ struct Cure {
 inline std::vector<Cure> cures_of(const Trials& trials, const AnyCase& drawn, const Symptom& symptom, int attempts) {
   std::vector<Cure> cures;
   std::vector<Cure> changes;
+  const Trigger pinned = pinned_features(drawn);
   for (const CaseFeature& feature : drawn.features()) {
+    if (contains(pinned, feature.name)) continue;
     for (const auto& repair : feature.repairs) {
       const CasePtr repaired = repair();
       const Outcome outcome = trials.first_failure(*repaired, attempts, patience_for(symptom.verdict));

@@ -133,6 +133,13 @@ class TypedCase final : public AnyCase {
     return nullptr;
   }
 
+  [[nodiscard]] CasePtr within_pins() const override {
+    if constexpr (requires { P::within_pins(case_); }) {
+      if (std::optional<Case> pinned = P::within_pins(case_)) return sibling(*std::move(pinned));
+    }
+    return nullptr;
+  }
+
   [[nodiscard]] bool is_excluded() const override {
     return excludes(contract_->tested, case_) || find_exclusion(contract_->declared, *this) != nullptr;
   }
@@ -281,6 +288,16 @@ class TypedSource final : public CaseSource {
     } else {
       return {};
     }
+  }
+
+  [[nodiscard]] std::vector<std::string> excluded() const override {
+    std::vector<std::string> lines;
+    if constexpr (requires { P::never_drawn(declared_); }) {
+      for (const std::string& what : P::never_drawn(declared_)) lines.push_back("not drawn: " + what);
+    }
+    for (const auto& exclusion : contract_->tested) lines.push_back("may be refused: " + exclusion.reason);
+    for (const auto& exclusion : contract_->declared) lines.push_back("may be refused: " + exclusion.reason);
+    return lines;
   }
 
   [[nodiscard]] CasePtr erased(Case value) const {

@@ -3,6 +3,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,6 +38,21 @@ struct Curve {
   std::vector<double> expected{};
 };
 
+namespace detail {
+
+class AnyCase;
+
+/// Asks whether a case that matched would have shown an error in one parameter's gradient.
+struct GradientProbe {
+  std::string dtype;
+  std::string parameter;
+  std::string kind_of_case;
+  /// Whether a gradient that is multiplied by this factor fails. It is empty if the case has no such gradient.
+  std::function<bool(double factor)> shows{};
+};
+
+}  // namespace detail
+
 /// What came of one case.
 struct Outcome {
   Verdict verdict = Verdict::match;
@@ -51,6 +68,10 @@ struct Outcome {
   bool in_fresh_ranks = false;                  ///< The ranks had run no other case.
   std::vector<std::string> other_signatures{};  ///< Of other ranks that failed too, any of which might have been first.
   std::vector<std::string> warnings{};          ///< Of results that the subject returned under a wrong name.
+  /// For a training case that matched. It refers to the case.
+  std::function<std::vector<detail::GradientProbe>()> probes{};
+  /// For a failure in ranks in which no other case had failed: the cases that they had run, in order.
+  std::vector<std::shared_ptr<const detail::AnyCase>> earlier_cases{};
 };
 
 namespace detail {

@@ -42,6 +42,12 @@ def reduce_op(comm: Any, plan: CollectivePlan) -> Any:
     return getattr(getattr(comm, "ReduceOp", dist.ReduceOp), plan.reduce_op.upper())
 
 
+def function_for(comm: Any, operation: str) -> Any:
+    """Since 2.13, PyTorch has names that end in `_single` for two operations. It is None if the module has neither."""
+    newer_name = {"all_gather_into_tensor": "all_gather_single", "reduce_scatter_tensor": "reduce_scatter_single"}
+    return getattr(comm, operation, None) or getattr(comm, newer_name.get(operation, operation), None)
+
+
 def all_to_all_single(comm: Any, plan: CollectivePlan, own: Arguments) -> Any:
     if plan.splits is None:
         return comm.all_to_all_single(own.outputs[0], own.inputs[0])
@@ -63,9 +69,9 @@ CALLS: dict[str, Callable[[Any, CollectivePlan, Arguments], Any]] = {
     "all_reduce": lambda comm, plan, own: comm.all_reduce(own.inputs[0], reduce_op(comm, plan)),
     "reduce": lambda comm, plan, own: comm.reduce(own.inputs[0], plan.global_root, reduce_op(comm, plan)),
     "all_gather": lambda comm, plan, own: comm.all_gather(own.outputs, own.inputs[0]),
-    "all_gather_into_tensor": lambda comm, plan, own: comm.all_gather_into_tensor(own.outputs[0], own.inputs[0]),
+    "all_gather_into_tensor": lambda comm, plan, own: function_for(comm, plan.operation)(own.outputs[0], own.inputs[0]),
     "reduce_scatter": lambda comm, plan, own: comm.reduce_scatter(own.outputs[0], own.inputs, reduce_op(comm, plan)),
-    "reduce_scatter_tensor": lambda comm, plan, own: comm.reduce_scatter_tensor(
+    "reduce_scatter_tensor": lambda comm, plan, own: function_for(comm, plan.operation)(
         own.outputs[0], own.inputs[0], reduce_op(comm, plan)
     ),
     "all_to_all": lambda comm, plan, own: comm.all_to_all(own.outputs, own.inputs),
@@ -78,5 +84,5 @@ CALLS: dict[str, Callable[[Any, CollectivePlan, Arguments], Any]] = {
 
 def operations_of(module: Any) -> list[str]:
     """The operations that the module has. `send` counts only beside `recv`."""
-    names = [name for name in CALLS if callable(getattr(module, name, None))]
+    names = [name for name in CALLS if callable(function_for(module, name))]
     return [name for name in names if name != "send" or hasattr(module, "recv")]

@@ -9,8 +9,9 @@ import torch.distributed as dist
 from .catalogue import built_in_rows
 from .collectives import operations_of
 from .errors import Unusable
+from .leaks import LEAK_WORKAROUND
 from .near_misses import module_warnings
-from .own_model import describe_model
+from .own_model_checks import describe_model
 from .subject import Subject
 from .torch_settings import torch_workarounds
 
@@ -31,16 +32,20 @@ def description_of(subject: Subject, settings: dict[str, Any]) -> dict[str, Any]
     versions = imported_versions()
     packages = ", ".join(f"{package} {version}" for package, version in versions.items())
     notes = [f"Python {sys.version.split()[0]}, {packages}"]
+    spec = spec_of(subject, engine, settings, notes) if engine else None
+    warnings = [note.removeprefix("warning: ") for note in notes if note.startswith("warning: ")]
     return {
         "versions": versions,
         "notes": notes,
-        "workarounds": torch_workarounds(settings["device"]) + subject.workarounds,
-        "warnings": [] if subject.row else module_warnings(subject.module),
+        "workarounds": torch_workarounds(settings["device"])
+        + ([LEAK_WORKAROUND] if engine else [])
+        + subject.workarounds,
+        "warnings": warnings if subject.row else module_warnings(subject.module),
         "collectives": operations_of(subject.collectives),
         "collective_abilities": abilities_of(subject.collectives, is_backend),
         "is_backend": is_backend,
         "backend_has": backend_abilities(settings["device"]),
-        "engine": spec_of(subject, engine, settings, notes) if engine else None,
+        "engine": spec,
         "resumes": hasattr(engine, "save") and hasattr(engine, "load"),
         "embedding": [name for name in ("lookup", "cross_entropy") if hasattr(embedding, name)],
         "resizes": hasattr(embedding, "resize"),

@@ -29,7 +29,8 @@ def import_module(name: str) -> ModuleType:
     except Unusable:
         raise
     except ModuleNotFoundError as error:
-        package = (error.name or name).partition(".")[0].replace("distutils", "setuptools")
+        missing = (error.name or name).partition(".")[0]
+        package = {"distutils": "setuptools", "yaml": "pyyaml"}.get(missing, missing)
         command = shlex.join([sys.executable, "-m", "pip", "install", package])
         raise Unusable(
             f"{sys.executable} has no module {error.name}. Install it with `{command}`, "

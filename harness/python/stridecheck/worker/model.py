@@ -21,16 +21,14 @@ class Model(nn.Module):
     def forward(self, batch: list[Call]) -> torch.Tensor:
         loss = torch.zeros((), device=self.plan.device)
         outputs: list[torch.Tensor] = []
-        loss_gradients: list[torch.Tensor] = []
+        spike_terms: list[torch.Tensor] = []
         for call in batch:
             if self.plan.has_spikes and call.spike is not None:
-                plant_spike(*self.spike_targets[call.layer], call.spike, loss_gradients)
+                plant_spike(*self.spike_targets[call.layer], call.spike, spike_terms)
             x = input_of(call, outputs, self.plan.device) if self.plan.has_inputs else None
             outputs.append(self.layers[call.layer](x))
             loss = loss + loss_of(call, outputs[-1])
-        if self.plan.has_spikes:
-            loss.register_hook(loss_gradients.append)
-        return loss
+        return sum(spike_terms, loss)
 
     def places(self) -> list[nn.Parameter]:
         """A tied parameter appears once for each layer that holds it."""
@@ -74,24 +72,23 @@ def first_parameter_of(layer: nn.Module) -> tuple[nn.Module, str]:
     return layer.get_submodule(path), name
 
 
-def plant_spike(holder: nn.Module, name: str, spike: tuple[int, str], loss_gradients: list[torch.Tensor]) -> None:
-    """Adds a value, times the loss's own gradient, to one element of the gradient of the holder's parameter."""
-    element, value = spike
-    handles: list[Any] = []
+def plant_spike(holder: nn.Module, name: str, spike: tuple[int, str], terms: list[torch.Tensor]) -> None:
+    """Gives the loss a term of zero, whose gradient in one element of the holder's parameter is the spike's value.
 
-    def add_spike(gradient: torch.Tensor) -> torch.Tensor:
-        handles.pop().remove()
-        gradient = gradient.clone(memory_format=torch.contiguous_format)
-        flat = (torch.view_as_real(gradient) if gradient.is_complex() else gradient).view(-1)
-        flat[element % len(flat)] += (loss_gradients[0] * float(value)).to(flat.dtype)
-        return gradient
+    It is part of the graph, so whatever an engine does to the gradients of real data it does to this one too.
+    """
+    index, value = spike
 
-    # The hook goes on during the forward pass, because an engine may only then put the whole weight in place.
-    def watch_weight(module: nn.Module, inputs: Any, output: Any) -> None:
-        handles.pop().remove()
-        handles.append(getattr(module, name).register_hook(add_spike))
+    # The term is made during the forward pass, because an engine may only then put the whole weight in place.
+    def add_term(module: nn.Module, inputs: Any, output: Any) -> None:
+        handle.remove()
+        weight = getattr(module, name)
+        flat = (torch.view_as_real(weight) if weight.is_complex() else weight).flatten()
+        element = flat[index % len(flat)].to(torch.promote_types(flat.dtype, torch.float32), copy=True)
+        element.register_hook(lambda gradient: gradient * float(value))
+        terms.append(element - element.detach())
 
-    handles.append(holder.register_forward_hook(watch_weight, prepend=True))
+    handle = holder.register_forward_hook(add_term, prepend=True)
 
 
 def with_strides(tensor: torch.Tensor, strides: list[int], offset: int) -> torch.Tensor:
@@ -107,14 +104,18 @@ def make_tensor(plan: Plan, spec: TensorPlan, start: int) -> torch.Tensor:
     tensor = tensor.to(getattr(torch, spec.dtype)).view(spec.shape)
     if plan.has_strides and spec.strides is not None:
         tensor = with_strides(tensor, spec.strides, spec.offset)
-    return tensor if spec.role == "buffer" else nn.Parameter(tensor, requires_grad=spec.role == "trained")
+    return tensor if spec.role.endswith("buffer") else nn.Parameter(tensor, requires_grad=spec.role == "trained")
 
 
 def make_model(plan: Plan, start: int) -> Model:
     """`start` is the rank whose first weights it gets, or -1 for a model that will load a checkpoint."""
     tensors = [make_tensor(plan, spec, start) for spec in plan.tensors]
     layers = [LAYER_KINDS[layer.kind](layer, *(tensors[index] for index in layer.tensors)) for layer in plan.layers]
-    return Model(plan, *layers)
+    model = Model(plan, *layers)
+    if plan.has_spare_buffer:
+        model.spare = nn.Module()
+        model.spare.frequencies = nn.Buffer(tensors[-1])
+    return model
 
 
 def widen(model: Model) -> Model:

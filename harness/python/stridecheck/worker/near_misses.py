@@ -5,9 +5,12 @@ import inspect
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import torch.distributed as dist
+
 from .collectives import CALLS
 
-FUNCTIONS = (*CALLS, "recv", "all_reduce_coalesced")
+OLDER_NAMES = {"all_gather_single": "all_gather_into_tensor", "reduce_scatter_single": "reduce_scatter_tensor"}
+FUNCTIONS = (*CALLS, *OLDER_NAMES, "recv", "all_reduce_coalesced")
 CLASSES = ("Engine", "Embedding")
 LISTS = ("CONTRACT", "KEYWORDS")
 METHODS = {
@@ -22,8 +25,8 @@ PARTNERS = {"send": "recv", "recv": "send", "all_reduce_coalesced": "all_reduce"
 # What other libraries call the same things, in the form that `letters_of` gives.
 OTHER_NAMES = {
     "broadcast": ("bcast",),
-    "all_gather_into_tensor": ("allgatherbase", "allgathersingle", "allgathertensor"),
-    "reduce_scatter_tensor": ("reducescatterbase", "reducescattersingle"),
+    "all_gather_into_tensor": ("allgatherbase", "allgathertensor"),
+    "reduce_scatter_tensor": ("reducescatterbase",),
     "all_to_all": ("all2all",),
     "all_to_all_single": ("alltoallbase",),
     "recv": ("receive",),
@@ -80,6 +83,10 @@ def module_warnings(module: Any) -> list[str]:
         *warnings_about(module.__name__, classes, CLASSES),
         *warnings_about(module.__name__, lists, LISTS),
     ]
+    for newer, older in OLDER_NAMES.items():
+        # PyTorch's own older function calls the newer one.
+        if newer in functions and members.get(older, members[newer]) is not members[newer] and module is not dist:
+            warnings.append(f"{module.__name__}.{newer} is never used beside {older}. Test it in a module of its own")
     for name in CLASSES:
         if name in classes:
             methods = [method for method, _ in inspect.getmembers(members[name], callable)]

@@ -3,8 +3,8 @@
 import copy
 import random
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -12,11 +12,20 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .errors import Unusable
 from .model import Model
+from .observation import DTYPES
 from .plan import Plan
 
 Build = Callable[[], Any]
 
-SEEDING_REMEDY = "draw only from the default generators of torch, random and numpy.random, which are seeded for you"
+
+class Parts(NamedTuple):
+    """What the user's function returns."""
+
+    module: nn.Module
+    batch: Any
+    loss: Callable[[nn.Module, Any], torch.Tensor]
+    # One device trains this in place of the module.
+    reference: nn.Module | None = None
 
 
 class OwnModel(Model):
@@ -24,20 +33,55 @@ class OwnModel(Model):
 
     def __init__(self, plan: Plan, build: Build, start: int) -> None:
         # A model that is about to load a checkpoint gets other weights, so that a load that does nothing shows.
-        seed = plan.seed + 1 if start < 0 else plan.seed
-        module, self.batch, self.loss = built(build, seed)
-        super().__init__(plan, module.to(plan.device, getattr(torch, plan.dtype)).train())
+        parts = built(build, plan.seed + 1 if start < 0 else plan.seed)
+        super().__init__(plan, cast(self.module_of(parts), plan).train())
         self.build = build
-        plan.groups = [index % len(plan.learning_rates) for index in range(len(self.places()))]
-        plan.elements = sum(parameter.numel() for parameter in self.places())
+        self.batch = parts.batch
+        self.loss = parts.loss
+        self.loss_factors = {
+            seed: factor
+            for step, factor in zip(plan.steps, plan.loss_factors, strict=False)
+            for seeds in step
+            for seed in seeds
+        }
+        self.output_sums: list[torch.Tensor] = []
+        plan.groups = [index % len(plan.learning_rates) for index in range(len(list(self.parameters())))]
+        plan.elements = sum(parameter.numel() for parameter in self.parameters())
+
+    def module_of(self, parts: Parts) -> nn.Module:
+        return parts.module
 
     def forward(self, batch: Any) -> torch.Tensor:
-        loss: torch.Tensor = self.loss(self.layers[0], self.data(batch))
+        return self.loss_on(self.data(batch)) * self.loss_factors.get(batch, 1)
+
+    def loss_on(self, data: Any) -> torch.Tensor:
+        with torch.nn.modules.module.register_module_forward_hook(self.note_output):
+            if self.plan.autocast_dtype is None:
+                loss = self.loss(self.layers[0], data)
+            else:
+                with torch.autocast(self.plan.device, getattr(torch, self.plan.autocast_dtype)):
+                    loss = self.loss(self.layers[0], data)
+        self.note_output(self, data, loss)
         return loss.float()
+
+    def note_output(self, module: nn.Module, inputs: Any, output: Any) -> None:
+        if torch.compiler.is_compiling():
+            return
+        for leaf in tree_leaves(output):
+            if type(leaf) is torch.Tensor and leaf.requires_grad and leaf.is_floating_point() and not leaf.is_sparse:
+                self.output_sums.append(leaf.detach().sum(dtype=torch.float64).to(self.plan.device))
+
+    def take_forward_digest(self) -> int | None:
+        """A number that is the same for two models only if their modules gave the same outputs since the last call.
+
+        It is taken over a set, because an engine's wrapper gives the output of what it wraps a second time.
+        """
+        sums, self.output_sums = self.output_sums, []
+        return hash(frozenset(torch.stack(sums).tolist())) if sums else None
 
     def data(self, batch: int) -> Any:
         seed_generators(batch)
-        data = self.batch() if callable(self.batch) else built(self.build, batch)[1]
+        data = self.batch() if callable(self.batch) else built(self.build, batch).batch
         if hasattr(data, "keys"):
             data = dict(data)
         return tree_map_only(torch.Tensor, self.moved, copy.copy(data))
@@ -54,47 +98,53 @@ def seed_generators(seed: int) -> None:
         numpy.random.seed(seed % 2**32)
 
 
-def built(build: Build, seed: int) -> tuple[nn.Module, Any, Callable[[nn.Module, Any], torch.Tensor]]:
+def built(build: Build, seed: int) -> Parts:
     seed_generators(seed)
     parts = build()
-    if not (isinstance(parts, tuple) and len(parts) == 3 and isinstance(parts[0], nn.Module) and callable(parts[2])):
-        raise Unusable(f"{build.__name__}() must return (module, batch, loss), where loss(module, batch) is a scalar")
-    return parts
+    has_form = isinstance(parts, tuple) and len(parts) in (3, 4) and callable(parts[2])
+    if not (has_form and all(isinstance(module, nn.Module) for module in (parts[0], *parts[3:]))):
+        raise Unusable(
+            f"{build.__name__}() must return (module, batch, loss), where loss(module, batch) is a scalar; "
+            "a fourth item may be a module for the reference"
+        )
+    return Parts(*parts)
 
 
-def describe_model(build: Build) -> list[list[Any]]:
-    """Each parameter's name and size."""
-    module, again = built(build, 0)[0], built(build, 0)[0]
-    if not any(parameter.requires_grad for parameter in module.parameters()):
-        raise Unusable(f"the module of {build.__name__}() has no trainable parameter; unfreeze one")
-    if not all(map(torch.equal, module.parameters(), again.parameters())):
-        raise Unusable(f"{build.__name__}() gives other weights each time; {SEEDING_REMEDY}")
-    return [[name, parameter.numel()] for name, parameter in module.named_parameters()]
+def tables_of(module: nn.Module) -> list[nn.Module]:
+    """The modules that have float32 buffers and no parameters, as a rotary embedding has."""
+    holders = [each for each in module.modules() if next(each.parameters(recurse=False), None) is None]
+    return [each for each in holders if any(buffer.dtype == torch.float32 for buffer in each.buffers(recurse=False))]
 
 
-def require_repeatable(plan: Plan, build: Build) -> None:
-    """The ranks and the reference each compute a batch, so a model that differs from itself cannot be compared."""
-    batch = plan.steps[0][0][0]
-    first_data, first_loss = data_and_loss(OwnModel(plan, build, 0), batch)
-    second_data, second_loss = data_and_loss(OwnModel(plan, build, 0), batch)
-    if not (same_tensors(*first_data) and same_tensors(first_data[0], second_data[0])):
-        raise Unusable(f"{build.__name__}() gives another batch for the same seed; keep no state, and {SEEDING_REMEDY}")
-    # A GPU may add in another order each time.
-    tolerance = 8 * torch.finfo(getattr(torch, plan.dtype)).eps if plan.device == "cuda" else 0
-    if not torch.allclose(first_loss, second_loss, rtol=tolerance, atol=tolerance, equal_nan=True):
-        losses = f"{first_loss.tolist()} and then {second_loss.tolist()}"
-        raise Unusable(f"{build.__name__}() gives the loss {losses} for the same weights and batch; {SEEDING_REMEDY}")
+def norms_of(module: nn.Module) -> list[nn.Module]:
+    holders = [each for each in module.modules() if next(each.parameters(recurse=False), None) is not None]
+    return [each for each in holders if "Norm" in type(each).__name__]
 
 
-def data_and_loss(model: OwnModel, batch: int) -> tuple[tuple[Any, Any], torch.Tensor]:
-    """The data is drawn twice, which shows a batch that comes from an iterator."""
-    return (model.data(batch), model.data(batch)), model(batch).detach()
+def cast(module: nn.Module, plan: Plan) -> nn.Module:
+    """Gives the module the case's device and dtype, but for the parts that the case keeps as they are."""
+    module.to(plan.device)
+    kept = (tables_of(module) if plan.float32_buffers else []) + (norms_of(module) if plan.float32_norms else [])
+    buffers = [(holder, dict(holder._buffers)) for holder in kept]
+    parameters = [(parameter, parameter.data) for holder in kept for parameter in holder.parameters(recurse=False)]
+    module.to(getattr(torch, plan.dtype))
+    for holder, values in buffers:
+        holder._buffers.update(values)
+    for parameter, value in parameters:
+        parameter.data = value
+    return module
 
 
-def same_tensors(first: Any, second: Any) -> bool:
-    ones, others = ([leaf for leaf in tree_leaves(data) if isinstance(leaf, torch.Tensor)] for data in (first, second))
-    try:
-        torch.testing.assert_close(ones, others, rtol=0, atol=0, equal_nan=True)
-    except AssertionError:
-        return False
-    return True
+def comparable_buffers(module: nn.Module) -> dict[str, torch.Tensor]:
+    return {name: buffer for name, buffer in module.named_buffers() if buffer.dtype in DTYPES}
+
+
+def with_own_state(reports: Iterable[dict[str, Any]], models: list[OwnModel]) -> Iterator[dict[str, Any]]:
+    """Adds to each of an engine's reports what the last of the models has to tell."""
+    for snapshot, report in enumerate(reports):
+        state: dict[str, Any] = {"forward_digest": models[-1].take_forward_digest()}
+        # An engine that has not called the model trains a copy, so the buffers of this one say nothing.
+        if snapshot == 0 or state["forward_digest"] is not None:
+            buffers = comparable_buffers(models[-1]).values()
+            state["buffers"] = [each.full_tensor() if hasattr(each, "full_tensor") else each for each in buffers]
+        yield report | state

@@ -31,7 +31,7 @@ class TensorPlan:
     dtype: str
     strides: list[int] | None
     offset: int
-    role: str  # "trained", "frozen" or "buffer"
+    role: str  # "trained", "frozen", "buffer", or "spare buffer" for one that no layer has
 
 
 @dataclass
@@ -81,6 +81,13 @@ class Plan:
     mesh: dict[str, int] = field(default_factory=dict)
     # The factor on every learning rate, by the number of updates made so far. A skipped step is no update.
     rate_factors: list[float] = field(default_factory=list)
+    # The rest is for a user's model. Each step's loss is multiplied by its factor.
+    loss_factors: list[float] = field(default_factory=list)
+    # If it is set, `dtype` is float32, and the model computes in this dtype under autocast.
+    autocast_dtype: str | None = None
+    float32_buffers: bool = False
+    float32_norms: bool = False
+    own_model_leaves_out_parameters: bool = True
 
     def __post_init__(self) -> None:
         self.worlds = self.worlds or [len(step) for step in self.steps]
@@ -112,9 +119,8 @@ class Plan:
 
     @property
     def may_leave_out_parameters(self) -> bool:
-        """It is always true of a user's model, since the plan does not say what that calls."""
         if not self.layers:
-            return True
+            return self.own_model_leaves_out_parameters
         return any(len({call.layer for call in batch}) < len(self.layers) for batch in batches_of(self))
 
     @property
@@ -134,7 +140,11 @@ class Plan:
 
     @property
     def has_buffers(self) -> bool:
-        return any(tensor.role == "buffer" for tensor in self.tensors)
+        return any(tensor.role.endswith("buffer") for tensor in self.tensors)
+
+    @property
+    def has_spare_buffer(self) -> bool:
+        return any(tensor.role == "spare buffer" for tensor in self.tensors)
 
     @property
     def has_strides(self) -> bool:

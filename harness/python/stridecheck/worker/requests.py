@@ -1,16 +1,18 @@
 """Answers the driver's requests in one rank. A request is JSON, which a NUL byte and raw storages may follow."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from .catalogue import backend_for
 from .describe import describe
 from .embedding import WholeEmbedding, run_embedding
 from .group import join_group
+from .leaks import LeakWatch
 from .link import Link
-from .model import Model, make_model
+from .model import make_model
 from .observation import Observation
-from .own_model import OwnModel
+from .own_model import OwnModel, with_own_state
 from .plan import CollectivePlan, EmbeddingPlan, Plan
 from .shared_folder import CheckpointFolders, sharing_checkpoints
 from .snapshots import observe, one_device_as_rank
@@ -27,6 +29,7 @@ class Requests:
         self.rank: int = seat["rank"]
         self.hosts: list[int] = seat["hosts"]
         self.folders = CheckpointFolders(seat["group"], self.hosts)
+        self.leak_watch = LeakWatch()
         self.link = Link(control, self.rank)
         join_group(seat, settings["device"], backend_for(subject.row, settings["device"]), self.link)
         # A module such as deepspeed.comm must be told that the group exists.
@@ -54,17 +57,23 @@ class Requests:
             return Observation(run_embedding(EmbeddingPlan(**request["plan"]), embedding))
         plan = Plan.read(request["plan"])
         if request.get("on_one_device"):
-            return observe(one_device_as_rank(plan, self.make_model, self.rank))
-        return self.train(plan)
+            return observe(one_device_as_rank(plan, make_model, self.rank))
+        observation = observe(self.train(plan))
+        if self.leak_watch.has_leaked_much():
+            observation.notes["is_bloated"] = True
+        return observation
 
-    def train(self, plan: Plan) -> Observation:
+    def train(self, plan: Plan) -> Iterator[dict[str, Any]]:
         folder = self.folders.for_next_case(create=plan.resumes)
         engine = self.module.Engine
         if plan.resumes and len(set(self.hosts)) > 1:
             engine = sharing_checkpoints(engine, self.link, self.hosts)
-        return observe(on_ranks(plan, self.make_model, engine, str(folder)))
-
-    def make_model(self, plan: Plan, start: int) -> Model:
         if plan.layers:
-            return make_model(plan, start)
-        return OwnModel(plan, self.subject.build_own_model, start)
+            return on_ranks(plan, make_model, engine, str(folder))
+        models: list[OwnModel] = []
+
+        def make_own_model(plan: Plan, start: int) -> OwnModel:
+            models.append(OwnModel(plan, self.subject.build_own_model, start))
+            return models[-1]
+
+        return with_own_state(on_ranks(plan, make_own_model, engine, str(folder)), models)

@@ -47,6 +47,8 @@ def notes_of(report: dict[str, Any]) -> dict[str, Any]:
         "losses": [float(loss) for loss in report.get("losses", [])],
         "skipped": bool(report.get("skipped")),
         "has_gradients": "gradients" in report,
+        "has_buffers": "buffers" in report,
+        "forward_digest": report.get("forward_digest"),
         **numbers,
     }
 

@@ -35,6 +35,8 @@ class CollectivesOracle : public Oracle {
     return gibibytes(drawn.as<CollectiveCase>(), setting.device);
   }
 
+  void reject_early(const AnyCase& drawn) const final { reject_mistakes(drawn.as<CollectiveCase>()); }
+
   [[nodiscard]] Comparer run_reference(const AnyCase& drawn, const Setting& setting) const final {
     return run_reference(drawn.as<CollectiveCase>(), setting.device);
   }

@@ -94,6 +94,8 @@ struct Step {
   std::optional<int> micro_batches{};  ///< A window set by hand. Default: the case's `accumulation`.
   std::vector<Unused> unused{};
   std::optional<Spike> spike{};
+  double loss_factor =
+      1;  ///< The user's own loss is multiplied by it, so that the update dwarfs the weights' rounding.
 
   bool operator==(const Step&) const = default;
 
@@ -101,6 +103,7 @@ struct Step {
     visit("micro_batches", self.micro_batches, {1, 8});
     visit("unused", self.unused);
     visit("spike", self.spike);
+    visit("loss_factor", self.loss_factor, {0x1p-64, 0x1p64});
   }
 };
 
@@ -123,10 +126,28 @@ struct EngineSpec;
 
 namespace detail {
 
+/// What a few trial batches have shown of the user's own model.
+struct ModelSurvey {
+  double largest_gradient = 1;     ///< Of any element, in float32.
+  double largest_loss_factor = 1;  ///< With a larger one, the backward pass may overflow in float16.
+  bool runs_under_autocast = false;
+  bool runs_with_float32_buffers = false;  ///< It has such buffers, and 16-bit layers take what they give.
+  bool runs_with_float32_norms = false;
+
+  static void members(auto& self, auto& visit) {
+    visit("largest_gradient", self.largest_gradient, {0, 0x1p128});
+    visit("largest_loss_factor", self.largest_loss_factor, {0, 0x1p128});
+    visit("runs_under_autocast", self.runs_under_autocast);
+    visit("runs_with_float32_buffers", self.runs_with_float32_buffers);
+    visit("runs_with_float32_norms", self.runs_with_float32_norms);
+  }
+};
+
 /// The engine and the model that a case is meant for. They are no part of the case's file or of its identity.
 struct SubjectOfCase {
   std::shared_ptr<const EngineSpec> spec{};
   std::vector<std::int64_t> own_parameter_sizes{};  ///< Of the user's own model, if the case trains one.
+  std::optional<ModelSurvey> own_model{};
 
   bool operator==(const SubjectOfCase& /*other*/) const { return true; }
 };
@@ -168,6 +189,9 @@ struct TrainingCase {
   detail::SubjectOfCase subject{};
   std::optional<Mesh> mesh{};  ///< Default: `dp` is the world.
   RateSchedule rate_schedule = RateSchedule::constant;
+  bool float32_buffers = false;  ///< A 16-bit model has buffers that stay in float32, as rotary frequencies do.
+  bool float32_norms = false;    ///< The norms of the user's own 16-bit model keep their parameters in float32.
+  bool autocast = false;  ///< The user's own model has float32 parameters, and computes in `dtype` under autocast.
 
   bool operator==(const TrainingCase&) const = default;
 
@@ -177,6 +201,9 @@ struct TrainingCase {
     visit("seed", self.seed);
     visit("layers", self.layers);
     visit("dtype", self.dtype);
+    visit("float32_buffers", self.float32_buffers);
+    visit("float32_norms", self.float32_norms);
+    visit("autocast", self.autocast);
     visit("width", self.width, {1, 256});
     visit("tokens", self.tokens, {1, 2048});
     visit("vocabulary", self.vocabulary, {1, 4096});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <stridecheck/search/record_case.hpp>
 #include <stridecheck/suites/training/describe.hpp>
 #include <stridecheck/suites/training/generate.hpp>
@@ -57,6 +58,21 @@ struct TrainingCases {
     return every_training_feature(declared.contains("engine") ? *read_spec(declared) : EngineSpec{});
   }
 
+  static std::optional<Case> within_pins(Case stored) {
+    if (spec_of(stored).pinned.empty()) return std::nullopt;
+    normalise_for_engine(stored);
+    return stored;
+  }
+
+  static std::vector<std::string> never_drawn(const Json& declared) {
+    std::vector<std::string> lines;
+    if (!declared.contains("engine")) return lines;
+    const auto spec = read_spec(declared);
+    for (const Condition& lacked : spec->lacks) lines.push_back(condition_text(lacked));
+    for (const std::string& option : spec->absent_options) lines.push_back(option);
+    return lines;
+  }
+
   static std::int64_t elements(const Case& drawn) {
     std::int64_t largest = 0;
     for (const Place& place : places_of(drawn)) largest = std::max(largest, place.spec.layout.size());
@@ -66,7 +82,9 @@ struct TrainingCases {
 
  private:
   static SubjectOfCase subject_of(const Json& declared) {
-    return {read_spec(declared), declared.value("sizes", std::vector<std::int64_t>())};
+    SubjectOfCase subject{read_spec(declared), declared.value("sizes", std::vector<std::int64_t>())};
+    if (declared.contains("survey")) subject.own_model = read_value<ModelSurvey>({declared["survey"], "the survey"});
+    return subject;
   }
 
   /// About how many elements the ranks report and compute. Attention and a head have the largest activations.
@@ -80,7 +98,8 @@ struct TrainingCases {
   }
 };
 
-/// The cases of the `model` suite, which have no layers. `declared` also holds the "sizes" of the model's parameters.
+/// The cases of the `model` suite, which have no layers. `declared` also holds the "sizes" of the model's parameters,
+/// and its "survey".
 struct OwnModelCases : TrainingCases {
   static constexpr std::string_view name = "model";
   static constexpr std::string_view feature_topic = "features";

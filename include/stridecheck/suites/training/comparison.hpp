@@ -1,14 +1,19 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <stridecheck/judge/judge.hpp>
 #include <stridecheck/judge/pattern.hpp>
 #include <stridecheck/suites/training/curves.hpp>
+#include <stridecheck/suites/training/engine_results.hpp>
+#include <stridecheck/suites/training/gradient_probes.hpp>
 #include <stridecheck/suites/training/outline.hpp>
 #include <stridecheck/suites/training/reported_loss.hpp>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace stridecheck::detail {
@@ -17,18 +22,15 @@ namespace stridecheck::detail {
 class SnapshotComparison {
  public:
   SnapshotComparison(const TrainingCase& drawn, const ModelOutline& model, const TrainingRequirements& right,
-                     const HostObservations& observations, std::size_t snapshot)
+                     const EngineResults& results, std::size_t snapshot)
       : drawn_(drawn),
         model_(model),
         right_(right),
-        observations_(observations),
+        results_(results),
         snapshot_(snapshot),
-        mesh_(mesh_of(snapshot)),
-        judge_(mesh_, observations) {
-    for (int rank = 0; rank < mesh_.world(); ++rank) {
-      if (observations[static_cast<std::size_t>(rank)]) returned_.push_back(rank);
-    }
-  }
+        mesh_(results.mesh_of(snapshot)),
+        judge_(mesh_, results.observations()),
+        returned_(results.returned(snapshot)) {}
 
   std::optional<Outcome> first_mismatch() {
     if (returned_.empty()) return std::nullopt;
@@ -36,50 +38,38 @@ class SnapshotComparison {
     for (std::size_t place = 0; place < model_.parameters.size() && !first_; ++place) check_weight(place);
     for (std::size_t index = 0; index < model_.buffers.size() && !first_; ++index)
       record(judge_.check(right_.buffer(snapshot_, index)), cat("buffer ", index));
+    for (const int rank : returned_) check_own_buffers(rank);
     return first_;
   }
 
  private:
-  [[nodiscard]] const HostObservation& seen(int rank) const { return *observations_[static_cast<std::size_t>(rank)]; }
-  [[nodiscard]] const Json& report_of(int rank) const {
-    return seen(rank).notes.at("steps").at(std::to_string(snapshot_));
-  }
+  [[nodiscard]] const Json& report_of(int rank) const { return results_.report_of(rank, snapshot_); }
   [[nodiscard]] bool is_skipped() const { return right_.report(snapshot_).at("skipped") == true; }
-
-  [[nodiscard]] Mesh mesh_of(std::size_t snapshot) const {
-    return drawn_.mesh_at(std::max(static_cast<int>(snapshot) - 1, 0));
-  }
-
-  /// An engine that does not say how it holds its parameters reports them whole. A resumed one may hold them otherwise.
-  [[nodiscard]] Placements placements_of(std::size_t snapshot, std::size_t place) const {
-    const Json& notes = seen(returned_.front()).notes;
-    const std::string key = std::to_string(snapshot);
-    if (!notes.contains("placements") || !notes["placements"].contains(key)) return {};
-    const std::vector<Field> listed = Field(notes["placements"][key], "placements()").items();
-    if (listed.size() != model_.parameters.size()) throw Error("placements() must have one item for each parameter");
-    return read_placements(listed[place]);
-  }
-
-  [[nodiscard]] Requirement placed_weight(std::size_t snapshot, std::size_t place) const {
-    Requirement required = right_.weight(snapshot, place);
-    required.placements = placements_of(snapshot, place);
-    return required;
-  }
+  [[nodiscard]] std::size_t share_of(int rank) const { return static_cast<std::size_t>(mesh_.data_index(rank)); }
 
   void record(const std::optional<Difference>& difference, const std::string& what) {
     if (difference && !first_)
       first_ = difference->outcome(snapshot_ == 0 ? "after initialisation" : cat("step ", snapshot_), what);
   }
 
-  void add_pattern(std::string_view what, const Numbers& got, const Numbers& expected, std::size_t place) {
-    std::string pattern = pattern_of(what, got, expected, right_.local_gradients(snapshot_, place));
-    if (!pattern.empty()) first_->details.push_back(std::move(pattern));
+  /// `stored` is the tensor whose rounding blurs the change.
+  void add_pattern(WrongChange change, const HostTensor& stored, std::size_t place) {
+    const double roundoff = model_.exact_gradients ? 0 : right_.gradient_roundoff(place);
+    for (std::int64_t index = 0; const double right : change.right) {
+      const double of_storing = std::abs(stored.number(index++)) * unit_roundoff(stored.dtype());
+      change.rounding.push_back(2 * (of_storing + std::abs(right) * roundoff));
+    }
+    change.rows = stored.shape().empty() ? 1 : stored.shape().front();
+    change.terms = right_.terms(snapshot_, place);
+    if (std::string pattern = pattern_of(change); !pattern.empty()) first_->details.push_back(std::move(pattern));
   }
 
   void check_step() {
     for (const int rank : returned_) check_report(rank);
     if (is_skipped()) return;
-    check_gradients();
+    const HostObservations with_gradients = results_.with_gradients(snapshot_);
+    Judge judge(mesh_, with_gradients);
+    for (std::size_t place = 0; place < model_.parameters.size() && !first_; ++place) check_gradient(judge, place);
     for (const int rank : returned_) {
       if (first_ || !report_of(rank).contains("gradient_norm")) continue;
       const HostTensor norm = HostTensor::of_numbers({}, {report_of(rank)["gradient_norm"].get<double>()});
@@ -87,15 +77,34 @@ class SnapshotComparison {
     }
   }
 
+  /// What the rank reports under the key. A joined reference has the mean over all ranks, so that is taken for it, and
+  /// there are no numbers unless every rank has reported as many.
+  [[nodiscard]] Numbers reported_losses(int rank, const char* key) const {
+    const auto numbers_of = [&](int other) {
+      const Json reported = report_of(other).value(key, Json::array());
+      return reported.is_array() ? reported.get<Numbers>() : Numbers{reported.get<double>()};
+    };
+    if (!model_.is_joined) return numbers_of(rank);
+    if (std::ssize(returned_) < mesh_.world()) return {};
+    Numbers mean(numbers_of(rank).size());
+    for (const int other : returned_) {
+      if (numbers_of(other).size() != mean.size()) return {};
+      mean = minus(mean, numbers_of(other), -1.0 / mesh_.world());
+    }
+    return mean;
+  }
+
   void check_report(int rank) {
     if (first_) return;
-    const Json& report = report_of(rank);
-    if (auto losses = report.at("losses").get<Numbers>(); !losses.empty()) {
+    const std::size_t share = model_.is_joined ? 0 : share_of(rank);
+    if (Numbers losses = reported_losses(rank, "losses"); !losses.empty()) {
       const Shape shape{std::ssize(losses)};
-      const RightValues expected = right_.losses(snapshot_, static_cast<std::size_t>(mesh_.data_index(rank)));
-      record(judge_.check_value(rank, HostTensor::of_numbers(shape, std::move(losses)), expected), "losses");
+      record(
+          judge_.check_value(rank, HostTensor::of_numbers(shape, std::move(losses)), right_.losses(snapshot_, share)),
+          model_.is_joined ? "the mean of all ranks' losses" : "losses");
     }
-    if (report.contains("loss")) check_single_loss(rank, report["loss"].get<double>());
+    for (const double loss : reported_losses(rank, "loss")) check_single_loss(rank, share, loss);
+    const Json& report = report_of(rank);
     for (const auto& item : right_.report(snapshot_).items()) {
       if (!report.contains(item.key()) || report[item.key()] == item.value()) continue;
       std::string what = item.key();
@@ -104,59 +113,46 @@ class SnapshotComparison {
     }
   }
 
-  void check_single_loss(int rank, double got) {
+  void check_single_loss(int rank, std::size_t own_share, double got) {
     std::vector<std::vector<BoundedNumber>> by_share;
-    for (int share = 0; share < mesh_.data_size(); ++share) {
+    for (int share = 0; share < (model_.is_joined ? 1 : mesh_.data_size()); ++share) {
       const RightValues losses = right_.losses(snapshot_, static_cast<std::size_t>(share));
       by_share.push_back(loss_summaries(losses, drawn_.accumulation, model_.loss_dtype));
     }
-    const auto own = static_cast<std::size_t>(mesh_.data_index(rank));
-    if (is_loss_summary(got, by_share, own)) return;
-    const Numbers losses = right_.losses(snapshot_, own).value.numbers();
+    if (is_loss_summary(got, by_share, own_share)) return;
+    const Numbers losses = right_.losses(snapshot_, own_share).value.numbers();
     record(Difference{rank, cat("got ", got, ", which is not the mean, the sum or the last of ", bracketed(losses))},
            "loss");
   }
 
-  /// Some engines gather the gradients on one rank alone, and a stage may have none. Such ranks are left out.
-  void check_gradients() {
-    HostObservations with_gradients = observations_;
-    for (const int rank : returned_) {
-      if (report_of(rank).at("has_gradients") != true) with_gradients[static_cast<std::size_t>(rank)].reset();
-    }
-    Judge judge(mesh_, with_gradients);
-    for (std::size_t place = 0; place < model_.parameters.size() && !first_; ++place) check_gradient(judge, place);
-  }
-
   void check_gradient(Judge& judge, std::size_t place) {
-    Requirement required = right_.gradient(snapshot_, place);
-    required.placements = placements_of(snapshot_, place);
+    const Requirement required = results_.placed(right_.gradient(snapshot_, place), snapshot_, place);
     const std::optional<Difference> difference = judge.check(required);
     record(difference, "gradient of " + model_.parameters[place].name);
     if (difference && difference->got.defined())
-      add_pattern("gradient", difference->got.numbers(), required.right.value.numbers(), place);
+      add_pattern({"gradient", difference->got.numbers(), required.right.value.numbers()}, required.right.value, place);
+  }
+
+  [[nodiscard]] Copy whole_weight(std::size_t snapshot, std::size_t place) const {
+    return results_.whole_weight(snapshot, place, right_.plain_weight(0, place));
   }
 
   void check_weight(std::size_t place) {
-    const Requirement required = placed_weight(snapshot_, place);
+    const Requirement required = results_.placed(right_.weight(snapshot_, place), snapshot_, place);
     const auto difference = judge_.check(required);
     record(difference, model_.parameters[place].name);
     if (difference && difference->got.defined() && snapshot_ > 0) {
-      const Numbers before = right_.plain_weight(snapshot_ - 1, place).numbers();
-      add_pattern("update", minus(difference->got.numbers(), before), minus(required.right.value.numbers(), before),
-                  place);
+      const HostTensor right_before = right_.plain_weight(snapshot_ - 1, place);
+      const HostTensor got_before = whole_weight(snapshot_ - 1, place).tensor;
+      const Numbers got =
+          minus(difference->got.numbers(), (got_before.defined() ? got_before : right_before).numbers());
+      const Numbers expected = minus(required.right.value.numbers(), right_before.numbers());
+      add_pattern({"update", got, expected}, required.right.value, place);
     }
     // Being within the bound is not enough for what must be a copy.
     const std::size_t owner = model_.parameters[place].owner;
     if (owner != place) check_equal(place, snapshot_, owner, "no longer tied to " + model_.parameters[owner].name);
     if (is_skipped()) check_equal(place, snapshot_ - 1, place, "changed in a skipped step");
-  }
-
-  /// One whole copy of a weight. Any will do, because the copies have been compared with each other.
-  [[nodiscard]] Copy whole_weight(std::size_t snapshot, std::size_t place) const {
-    for (const Copy& copy : Judge(mesh_of(snapshot), observations_).copies_of(placed_weight(snapshot, place))) {
-      if (copy.tensor.defined()) return copy;
-    }
-    return {};
   }
 
   /// The weight must equal another. Wholes are compared, since a rank may hold other pieces of the two.
@@ -169,10 +165,18 @@ class SnapshotComparison {
       record(Difference{weight.rank, problem, difference->lines}, model_.parameters[place].name);
   }
 
+  /// A rank reports no buffers if its engine trains a copy of the module.
+  void check_own_buffers(int rank) {
+    const std::vector<std::string> names = right_.own_buffer_names(snapshot_);
+    if (first_ || names.empty() || !report_of(rank).value("has_buffers", false)) return;
+    for (std::size_t index = 0; index < names.size() && !first_; ++index)
+      record(judge_.check_on(rank, right_.own_buffer(snapshot_, share_of(rank), index)), "buffer " + names[index]);
+  }
+
   const TrainingCase& drawn_;
   const ModelOutline& model_;
   const TrainingRequirements& right_;
-  const HostObservations& observations_;
+  const EngineResults& results_;
   std::size_t snapshot_;
   Mesh mesh_;
   Judge judge_;
@@ -180,23 +184,28 @@ class SnapshotComparison {
   std::optional<Outcome> first_;
 };
 
-/// Finds the first step, and in it the first quantity, at which the ranks differ from the reference.
-inline Outcome compare_training(const TrainingCase& drawn, const ModelOutline& model, const ReferenceRuns& runs,
-                                const HostObservations& observations) {
+/// Finds the first step, and in it the first quantity, at which the ranks differ from the reference. The outcome's
+/// probes refer to the case.
+inline Outcome compare_training(const TrainingCase& drawn, ModelOutline model,
+                                std::shared_ptr<const ReferenceRuns> runs, const HostObservations& observations) {
   if (auto damage = find_damage(observations)) return *damage;
-  const TrainingRequirements right(drawn, model, runs);
+  const auto compared =
+      std::make_shared<const ComparedTraining>(drawn, std::move(model), std::move(runs), observations);
+  const TrainingRequirements& right = compared->right;
+  const std::size_t places = compared->model.parameters.size();
   for (std::size_t snapshot = 0; snapshot < right.snapshots(); ++snapshot) {
-    auto mismatch = SnapshotComparison(drawn, model, right, observations, snapshot).first_mismatch();
+    auto mismatch = SnapshotComparison(drawn, compared->model, right, compared->results, snapshot).first_mismatch();
     if (!mismatch) continue;
-    const HostObservation& seen = *observations[static_cast<std::size_t>(mismatch->rank)];
-    mismatch->curves = training_curves(drawn, right, model.parameters.size(), seen);
+    mismatch->curves = training_curves(drawn, right, places, *observations[static_cast<std::size_t>(mismatch->rank)]);
     return *mismatch;
   }
   if (right.snapshots() <= drawn.steps.size()) return {.verdict = Verdict::inconclusive};
   bool updates = false;
-  for (std::size_t place = 0; place < model.parameters.size() && !updates; ++place)
+  for (std::size_t place = 0; place < places && !updates; ++place)
     updates = right.plain_weight(0, place).numbers() != right.plain_weight(drawn.steps.size(), place).numbers();
-  return {.exact = model.exact_weights, .updates = updates};
+  return {.exact = compared->model.exact_weights, .updates = updates, .probes = [compared] {
+            return gradient_probes(compared);
+          }};
 }
 
 }  // namespace stridecheck::detail

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <stridecheck/judge/pattern.hpp>
+#include <stridecheck/judge/numbers.hpp>
 #include <stridecheck/search/verdict.hpp>
 #include <stridecheck/suites/training/outline.hpp>
 #include <string>

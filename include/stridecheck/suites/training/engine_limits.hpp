@@ -42,8 +42,8 @@ inline void require_known_names(const EngineSpec& spec) {
     require_known_features(option.needs, features, cat("what the option ", option.name, " needs"));
     if (!option.suite.empty() && !contains(training_suite_names, option.suite))
       throw Error(cat("in the option ", option.name, ": ", unknown_name("suite", option.suite, training_suite_names)));
-    if (option.is_path && option.values.empty())
-      throw Error(cat("the option ", option.name, " is a path; list its values"));
+    if ((option.is_path || option.always) && option.values.empty())
+      throw Error(cat("the option ", option.name, " is in every case; list its values"));
   }
   for (const Condition& lacked : spec.lacks) require_known_features(lacked, features, "what the engine's spec lacks");
   for (const std::string& dimension : spec.dimensions) {

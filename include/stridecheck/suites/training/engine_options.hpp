@@ -40,9 +40,8 @@ inline Feature<TrainingCase> path_feature(const TrainingCase& drawn, const Engin
 inline void add_option_features(TrainingFeatures& features, const TrainingCase& drawn) {
   auto others = drawn.engine;
   for (const EngineOption& option : spec_of(drawn).options) {
-    if (!option.is_path) continue;
-    features.add(path_feature(drawn, option));
-    others.erase(option.name);
+    if (option.is_path) features.add(path_feature(drawn, option));
+    if (option.is_path || option.always) others.erase(option.name);
   }
   for (const auto& [option, value] : others)
     features.add(true, option_feature(option, value, /*is_path=*/false),
@@ -90,8 +89,12 @@ inline void draw_options(TrainingDraw& draw, std::vector<std::string> (*features
   for (const EngineOption& option : draw.spec.options) {
     Json value = pins.contains(option.name) ? pins.at(option.name) : Json();
     const int percent = option.suite == draw.suite ? 80 : 35;
-    const bool is_drawn = is_pinned ? value == "auto" : option.is_path || draw.choices.percent(percent);
-    if (is_drawn) {
+    const bool is_free = !is_pinned || value == "free";
+    const bool is_drawn = is_free ? option.is_path || draw.choices.percent(percent) : value == "auto";
+    if (is_free) value = Json();
+    if (option.always) {
+      value = option.values.front();
+    } else if (is_drawn) {
       const bool has_effect = option.needs.empty() || holds(option.needs, features_of(draw.drawn));
       value = has_effect ? draw_option_value(draw, option) : Json();
     }

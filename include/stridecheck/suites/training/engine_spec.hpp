@@ -17,6 +17,9 @@ struct EngineOption {
   bool is_path = false;  ///< Each value is another code path, and a feature. `values` then begins with the plain one.
   /// Without `values`, a size is drawn at and around the parameters' element counts. Default: the name ends in `_size`.
   std::optional<bool> is_size{};
+  /// Every drawn case has its first value, and it is no feature. An adapter that changes its ways declares such an
+  /// option, so that a stored case without it runs as it did.
+  bool always = false;
 
   [[nodiscard]] bool holds_a_size() const { return is_size.value_or(name.ends_with("_size")); }
 
@@ -27,6 +30,7 @@ struct EngineOption {
     visit("needs", self.needs);
     visit("is_path", self.is_path);
     visit("is_size", self.is_size);
+    visit("always", self.always);
   }
 };
 
@@ -48,8 +52,10 @@ struct EngineSpec {
   bool spreads_buffers = true;           ///< If not, the buffers start alike on every rank.
   bool sparse_gradients = false;
   std::vector<Condition> lacks{};  ///< Combinations that it has no setting for. The first term is what gives way.
-  Json pinned{};             ///< Members of the case that are not drawn. In "engine", only an option that is "auto" is.
-  std::vector<Axis> axes{};  ///< The axes of a mesh that it can train on, beside `dp`.
+  /// Members that every case has. In "engine", an option that is "auto" has a drawn value, and one that is "free" is
+  /// drawn as if nothing were pinned.
+  Json pinned{};
+  std::vector<Axis> axes{};                   ///< The axes of a mesh that it can train on, beside `dp`.
   std::vector<std::string> dimensions{};      ///< The optional dimensions that it has. docs/training.md lists them.
   std::vector<std::string> absent_options{};  ///< Options that a condition may name, though this release lacks them.
 

@@ -13,12 +13,14 @@ namespace stridecheck::detail {
 
 class TrainingOracle final : public Oracle {
  public:
+  void reject_early(const AnyCase& drawn) const override { reject_bad_input(drawn.as<TrainingCase>()); }
+
   [[nodiscard]] Comparer run_reference(const AnyCase& any, const Setting& setting) const override {
     const auto& drawn = any.as<TrainingCase>();
     const auto runs =
         std::make_shared<const ReferenceRuns>(libtorch_reference(drawn, reference_device(setting.device)));
     return [&drawn, runs](const HostObservations& observations) {
-      return compare_training(drawn, outline_of_generated(drawn), *runs, observations);
+      return compare_training(drawn, outline_of_generated(drawn), runs, observations);
     };
   }
 };

@@ -34,7 +34,7 @@ class Forward {
       buffers = buffers.subspan(buffer.size());
       for (const LayerCall& call : calls_) {
         if (call.layer != index) continue;
-        outputs_.push_back(output(layer, input(call, own[0]), own, buffer));
+        outputs_.push_back(rounded_output(layer, output(layer, input(call, own[0]), own, buffer)));
         total = total + term(call, outputs_.back());
         if (call.spike) total = with_spike(total, own[0], *call.spike);
       }
@@ -47,9 +47,22 @@ class Forward {
     return tensor.element_size() < 4 ? tensor.to(at::kFloat) : tensor;
   }
 
-  static at::Tensor term(const LayerCall& call, const at::Tensor& output) {
+  // A gradient sums over tokens and calls. The terms may cancel, so each is rounded by itself.
+  [[nodiscard]] at::Tensor rounded_output(const Layer& layer, const at::Tensor& output) const {
+    return rounded_ ? rounded_(real_view(output), dtype_in(drawn_, layer)) : output;
+  }
+
+  // Its gradient is a probability less 1, which nearly cancel for a sure guess. Each is rounded by itself.
+  [[nodiscard]] at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels) const {
+    if (!rounded_) return at::cross_entropy_loss(logits, labels);
+    const at::Tensor of_all = rounded_(logits.logsumexp(1), Dtype::float32);
+    const at::Tensor of_label = rounded_(logits.gather(1, labels.unsqueeze(1)).squeeze(1), Dtype::float32);
+    return (of_all - of_label).mean();
+  }
+
+  [[nodiscard]] at::Tensor term(const LayerCall& call, const at::Tensor& output) const {
     const at::Tensor wide = widened(real_view(output));
-    if (call.labels.defined()) return at::cross_entropy_loss(wide, torch_tensor(call.labels).to(wide.device()));
+    if (call.labels.defined()) return cross_entropy(wide, torch_tensor(call.labels).to(wide.device()));
     return (wide * torch_tensor(call.weighting).to(wide.options())).sum();
   }
 
@@ -73,7 +86,7 @@ class Forward {
       case LayerKind::token_embedding:
         return at::embedding(w[0], x, layer.padding_idx.value_or(-1), false, layer.sparse);
       case LayerKind::position_embedding: return x + at::embedding(w[0], at::arange(x.size(0), x.device()));
-      case LayerKind::norm: return layer_norm(x, w);
+      case LayerKind::norm: return layer_norm(layer, x, w);
       case LayerKind::attention: return attend(layer, x / 2, w);
       case LayerKind::head: return at::linear(x, w[0]);
       case LayerKind::encoder: return encode(layer, x, w);
@@ -83,8 +96,8 @@ class Forward {
   }
 
   [[nodiscard]] at::Tensor encode(const Layer& layer, const at::Tensor& x, Weights w) const {
-    const at::Tensor mixed = layer_norm(x / 2 + attend(layer, x / 2, w), w.subspan(8));
-    return layer_norm(mixed + at::linear(at::gelu(at::linear(mixed, w[4], w[5])), w[6], w[7]), w.subspan(10));
+    const at::Tensor mixed = layer_norm(layer, x / 2 + attend(layer, x / 2, w), w.subspan(8));
+    return layer_norm(layer, mixed + at::linear(at::gelu(at::linear(mixed, w[4], w[5])), w[6], w[7]), w.subspan(10));
   }
 
   // Over the tokens, as one product. cuDNN may pick an algorithm that is not exact on integers, and thnn_conv2d
@@ -93,9 +106,15 @@ class Forward {
     return at::linear(at::constant_pad_nd(x, {0, 0, 1, 1}).unfold(0, 3, 1).flatten(1), w[0].flatten(1), w[1]);
   }
 
-  // A large epsilon keeps a row of equal values from magnifying rounding errors three hundredfold.
-  static at::Tensor layer_norm(const at::Tensor& x, Weights w) {
-    return at::layer_norm(x, {x.size(1)}, w[0], w[1], 0.25);
+  // A row and its mean may cancel, and so may their gradients. Each is rounded by itself.
+  [[nodiscard]] at::Tensor layer_norm(const Layer& layer, const at::Tensor& x, Weights w) const {
+    // A large epsilon keeps a row of equal values from magnifying rounding errors three hundredfold.
+    constexpr double epsilon = 0.25;
+    if (!rounded_) return at::layer_norm(x, {x.size(1)}, w[0], w[1], epsilon);
+    const Dtype dtype = dtype_in(drawn_, layer);
+    const at::Tensor mean = rounded_(x.mean(1, /*keepdim=*/true), dtype);
+    const at::Tensor centred = rounded_(x, dtype) - mean;
+    return centred * (centred.square().mean(1, /*keepdim=*/true) + epsilon).rsqrt() * w[0] + w[1];
   }
 
   // Its gradient is a difference of two terms that nearly cancel, whatever the weights. Each is rounded by itself.

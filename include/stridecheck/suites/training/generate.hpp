@@ -1,25 +1,15 @@
 #pragma once
 
 #include <stridecheck/suites/training/engine_limits.hpp>
-#include <stridecheck/suites/training/exactness.hpp>
+#include <stridecheck/suites/training/step_sizes.hpp>
 #include <stridecheck/support/choices.hpp>
 #include <string_view>
 
 namespace stridecheck::detail {
 
-/// Steps of SGD grow with the gradients, and must stay small where those grow with the weights.
-inline void limit_learning_rate(TrainingCase& drawn) {
-  const bool is_sgd = drawn.optimizer == Optimizer::sgd;
-  if (trains_own_model(drawn)) {
-    drawn.learning_rate = is_sgd ? 0x1p-4 : 0x1p-7;
-  } else if (is_sgd && gradients_depend_on_weights(drawn)) {
-    drawn.learning_rate /= 16;
-  }
-}
-
 /// Draws a case for the subject's engine, and for its own model if it has one. The draw leans toward `suite`.
 inline TrainingCase draw_training(Choices& choices, const SubjectOfCase& subject, std::string_view suite, int world) {
-  const bool generates_model = subject.own_parameter_sizes.empty();
+  const bool generates_model = !subject.own_model;
   TrainingDraw draw{choices, *subject.spec, suite, /*aims_at_exact=*/choices.percent(70)};
   for (;;) {
     draw.drawn = {.world = world, .seed = choices.word(), .subject = subject};
@@ -30,7 +20,7 @@ inline TrainingCase draw_training(Choices& choices, const SubjectOfCase& subject
     normalise(draw.drawn);
     draw_options(draw, training_feature_names);
     restrict_to_engine(draw.drawn);
-    limit_learning_rate(draw.drawn);
+    size_steps(draw.drawn, choices);
     if (every_batch_trains_something(draw.drawn)) return draw.drawn;
   }
 }

@@ -15,10 +15,10 @@ namespace stridecheck::detail {
 
 /// The state of a run after one step, or at its start.
 struct Snapshot {
-  std::vector<at::Tensor> weights{};                       ///< By place, as real numbers.
-  std::vector<at::Tensor> gradients{};                     ///< By place. Undefined if absent.
-  std::vector<std::vector<at::Tensor>> local_gradients{};  ///< By data index and place.
-  std::vector<at::Tensor> losses{};                        ///< By data index.
+  std::vector<at::Tensor> weights{};             ///< By place, as real numbers.
+  std::vector<at::Tensor> gradients{};           ///< By place. Undefined if absent.
+  std::vector<std::vector<at::Tensor>> terms{};  ///< Each batch's gradients, still scaled, by batch and place.
+  std::vector<at::Tensor> losses{};              ///< By data index.
   at::Tensor norm{};
   bool skipped = false;
   double scale = 1;
@@ -78,8 +78,8 @@ class OneDeviceRun {
 
  private:
   struct Sums {
-    std::vector<std::vector<at::Tensor>> by_rank;  // Still scaled.
-    std::vector<at::Tensor> magnitudes;            // Of the terms, over all ranks.
+    std::vector<std::vector<at::Tensor>> by_batch;  // Still scaled.
+    std::vector<at::Tensor> magnitudes;             // Of the terms, over all ranks.
     std::vector<at::Tensor> losses;
   };
 
@@ -110,11 +110,15 @@ class OneDeviceRun {
     return weights;
   }
 
+  [[nodiscard]] bool is_nudged() const { return perturbation_ && perturbation_->number > 0; }
+
+  at::Tensor next_signs(const at::Tensor& like) {
+    const ValueKey key{0, perturbation_.value().number, nudges_++};
+    return torch_tensor(value_tensor(like.sizes().vec(), {Pattern::nonzero, 1}, key)).to(like.device()).clone();
+  }
+
   at::Tensor nudged(const at::Tensor& value, const at::Tensor& distance) {
-    if (!perturbation_ || perturbation_->number == 0) return value;
-    const HostTensor signs =
-        value_tensor(value.sizes().vec(), {Pattern::nonzero, 1}, {0, perturbation_->number, nudges_++});
-    return value + distance * torch_tensor(signs).to(value.device());
+    return is_nudged() ? value + distance * next_signs(value) : value;
   }
 
   static double rounding(Dtype dtype) {
@@ -122,21 +126,20 @@ class OneDeviceRun {
   }
 
   Forward::Rounding intermediate_rounding() {
-    if (!perturbation_) return {};
+    if (!is_nudged() || !gradients_depend_on_weights(drawn_)) return {};
     return [this](const at::Tensor& exact, Dtype dtype) {
-      const auto nudge = [this, dtype](const at::Tensor& value) {
-        return nudged(value, value.detach().abs() * rounding(dtype));
-      };
-      at::Tensor result = nudge(exact).clone();
-      if (result.requires_grad()) result.register_hook(nudge);
+      at::Tensor result = nudged(exact, exact.detach().abs() * rounding(dtype));
+      // The gradient's signs are drawn now, because the order of the backward pass is not the same in Python.
+      const at::Tensor factors = 1 + next_signs(exact) * rounding(dtype);
+      if (result.requires_grad())
+        result.register_hook([factors](const at::Tensor& gradient) { return gradient * factors; });
       return result;
     };
   }
 
   Sums sum_gradients(int step, double scale) {
     const auto shares = static_cast<std::size_t>(data_size_at(drawn_, step));
-    Sums sums{std::vector(shares, std::vector<at::Tensor>(places_.size())), std::vector<at::Tensor>(places_.size()),
-              std::vector<at::Tensor>(shares)};
+    Sums sums{{}, std::vector<at::Tensor>(places_.size()), std::vector<at::Tensor>(shares)};
     for (const Batch& batch : batches_at(drawn_, step)) {
       std::vector<at::Tensor> leaves = visible_weights();
       std::vector<at::Tensor> weights;
@@ -151,11 +154,11 @@ class OneDeviceRun {
       const auto rank = static_cast<std::size_t>(batch.rank);
       const at::Tensor seen = loss.detach().to(at::kDouble).view({1});
       sums.losses[rank] = sums.losses[rank].defined() ? at::cat({sums.losses[rank], seen}) : seen;
+      std::vector<at::Tensor>& terms = sums.by_batch.emplace_back(places_.size());
       for (std::size_t i = 0; i < places_.size(); ++i) {
         if (!leaves[i].grad().defined()) continue;
-        const at::Tensor term = leaves[i].grad().to_dense().to(at::kDouble);
-        add_to(sums.by_rank[rank][i], term);
-        add_to(sums.magnitudes[i], term.abs());
+        terms[i] = leaves[i].grad().to_dense().to(at::kDouble);
+        add_to(sums.magnitudes[i], terms[i].abs());
       }
     }
     return sums;
@@ -180,8 +183,8 @@ class OneDeviceRun {
     return false;
   }
 
-  // Each addition of a term may round in the narrowest dtype on the gradient's way. Where gradients come out of
-  // cancellation, their error is set by the size of the others rather than by their own.
+  // Each addition of a term may round in the narrowest dtype on the gradient's way. Where an element comes out of
+  // cancellation, its error is set by the size of the same parameter's other elements rather than by its own.
   [[nodiscard]] at::Tensor gradient_error(int step, const Sums& sums, std::size_t place) const {
     double relative = 0;
     double absolute = 0;
@@ -190,12 +193,10 @@ class OneDeviceRun {
       absolute = std::max(absolute, smallest_subnormal(dtype));
     }
     const auto terms = static_cast<double>(window_at(drawn_, step) + data_size_at(drawn_, step));
-    for (std::size_t i = 0; i < places_.size() && gradients_depend_on_weights(drawn_); ++i) {
-      const at::Tensor& other = sums.magnitudes[i];
-      if (other.defined() && other.numel() > 0)
-        absolute = std::max(absolute, other.max().item<double>() * rounding(places_[i].dtype) / terms);
-    }
-    return (sums.magnitudes[place] * (relative / 2) + absolute) * terms;
+    const at::Tensor& magnitudes = sums.magnitudes[place];
+    if (gradients_depend_on_weights(drawn_) && magnitudes.numel() > 0)
+      absolute = std::max(absolute, magnitudes.max().item<double>() * rounding(places_[place].dtype) / terms);
+    return (magnitudes * (relative / 2) + absolute) * terms;
   }
 
   void update(int step, const Sums& sums, Snapshot& snapshot) {
@@ -204,7 +205,7 @@ class OneDeviceRun {
     at::Tensor squares = at::zeros({}, masters_.front().options().dtype(at::kDouble));
     for (std::size_t i = 0; i < places_.size(); ++i) {
       if (places_[i].owner != i || places_[i].spec.frozen) continue;
-      for (const auto& of_rank : sums.by_rank) add_to(gradients[i], of_rank[i]);
+      for (const auto& of_batch : sums.by_batch) add_to(gradients[i], of_batch[i]);
       if (gradients[i].defined() && perturbation_ && !has_exact_gradients(drawn_))
         gradients[i] = nudged(gradients[i], gradient_error(step, sums, i));
       if (!gradients[i].defined() && spec_of(drawn_).unused_gradient_is_zero)
@@ -220,10 +221,10 @@ class OneDeviceRun {
       if (gradients[i].defined()) apply(i, gradients[i] * clipping);
     }
     for (const Place& place : places_) snapshot.gradients.push_back(gradients[place.owner]);
-    for (const auto& of_rank : sums.by_rank) {
-      auto& local = snapshot.local_gradients.emplace_back();
-      for (const Place& place : places_)
-        local.push_back(of_rank[place.owner].defined() ? of_rank[place.owner] / scale : at::Tensor());
+    if (perturbation_) return;
+    for (const auto& of_batch : sums.by_batch) {
+      std::vector<at::Tensor>& terms = snapshot.terms.emplace_back();
+      for (const Place& place : places_) terms.push_back(of_batch[place.owner]);
     }
   }
 

@@ -23,8 +23,7 @@ inline HostObservation observation_of(const Trace& trace) {
     add("weight", state.weights);
     add("gradient", state.gradients);
     add("losses", state.losses);
-    for (std::size_t share = 0; share < state.local_gradients.size(); ++share)
-      add(cat("local/", share), state.local_gradients[share]);
+    for (std::size_t batch = 0; batch < state.terms.size(); ++batch) add(cat("term/", batch), state.terms[batch]);
     if (state.norm.defined()) observation.tensors[cat(snapshot, "/norm")] = host_view(state.norm);
     observation.notes["steps"].push_back(
         {{"skipped", state.skipped}, {"loss_scale", state.scale}, {"optimizer_steps", state.optimizer_steps}});

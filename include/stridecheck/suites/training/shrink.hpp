@@ -1,6 +1,6 @@
 #pragma once
 
-// The repairs and the smaller cases of a training case. Each stays within what the engine can do.
+// The repairs and the smaller cases of a training case. Each stays within what the engine can do, and within its pins.
 
 #include <stridecheck/suites/training/engine_limits.hpp>
 #include <vector>
@@ -8,6 +8,7 @@
 namespace stridecheck::detail {
 
 inline void normalise_for_engine(TrainingCase& drawn) {
+  restore_pins(drawn);
   normalise(drawn);
   restrict_to_engine(drawn);
 }

@@ -8,6 +8,7 @@
 #include <stridecheck/suites/training/exactness.hpp>
 #include <stridecheck/suites/training/structure.hpp>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace stridecheck::detail {
@@ -26,6 +27,8 @@ constexpr int stream_of_start(int start) {
   return start < stream_before_loading ? start : start + 1;
 }
 
+inline constexpr std::string_view float32_buffer_name = "the float32 buffer";
+
 /// A parameter or a buffer of a model that has not yet trained.
 struct StartingTensor {
   std::string name;
@@ -43,7 +46,8 @@ struct StartingTensor {
   }
 };
 
-/// In the order of the places, with a tied parameter only once. Models with the same `start` have the same values.
+/// In the order of the places, with a tied parameter only once, and with the float32 buffer last. Models with the same
+/// `start` have the same values.
 inline std::vector<StartingTensor> starting_tensors(const TrainingCase& drawn, int start) {
   const Values weights{Pattern::integers, 1 << weight_fraction_bits, -weight_fraction_bits};
   const Values factors{Pattern::nonzero, weighting_limit};
@@ -60,6 +64,12 @@ inline std::vector<StartingTensor> starting_tensors(const TrainingCase& drawn, i
       tensors.push_back({place.name, index, false, layout, place.dtype, weights, next_key(start)});
     if (!facts(drawn.layers[place.layer].kind).has_buffer) continue;
     tensors.push_back({"buffer of " + place.name, index, true, layout, part_dtype(place.dtype), factors,
+                       next_key(buffers_differ ? start : 0)});
+  }
+  if (drawn.float32_buffers) {
+    // No layer reads it. Its values have more digits than any 16-bit dtype, so that a cast shows even if it is undone.
+    const Values many_digits{Pattern::integers, 1 << 20, -20};
+    tensors.push_back({std::string(float32_buffer_name), 0, true, Layout::contiguous({3}), Dtype::float32, many_digits,
                        next_key(buffers_differ ? start : 0)});
   }
   return tensors;

@@ -3,21 +3,24 @@
 A reference supplies values only. It never judges and derives no bound.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ..observation import Observation
-from ..plan import EmbeddingPlan
+from ..own_model import Build
+from ..plan import EmbeddingPlan, Plan
 from .embedding import embed_on_one_device
-from .perturbed_run import PerturbedRun
+from .own_perturbed_run import OwnPerturbedRun
+from .perturbed_run import GeneratedPerturbedRun
 from .plain_run import PlainRun
 from .reduction import reduce_on_one_device
+from .run import Run
+from .survey import calls_collectives, survey
 
 
-def answer(request: dict[str, Any], attached: memoryview, build_own_model: Callable[[], Any] | None) -> Observation:
-    """`attached` holds the terms of a reduction, and `build_own_model` is the function that `--model` names."""
+def answer(request: dict[str, Any], attached: memoryview, build_own_model: Build | None) -> Observation:
+    """`attached` holds a reduction's terms or an engine's weights. `build_own_model` is the function of `--model`."""
     kind = request["kind"]
     if kind == "reduce":
         return reduce_on_one_device(request, attached)
@@ -25,6 +28,15 @@ def answer(request: dict[str, Any], attached: memoryview, build_own_model: Calla
         if kind == "embedding":
             return embed_on_one_device(EmbeddingPlan(**request["plan"]))
         if kind == "train":
-            run_class = PlainRun if request["perturbation"] is None else PerturbedRun
-            return run_class(request, build_own_model).train()
-    raise ValueError(f"there is no reference for a request of kind {kind!r}; the kinds are reduce, embedding and train")
+            return run_class_for(request)(request, attached, build_own_model).train()
+        if kind == "collectives" and build_own_model is not None:
+            return Observation(notes={"are_called": calls_collectives(Plan.read(request["plan"]), build_own_model)})
+        if kind == "survey" and build_own_model is not None:
+            return Observation(notes=survey(Plan.read(request["plan"]), build_own_model, request["is_joined"]))
+    raise ValueError(f"there is no reference for a request of kind {kind!r}; docs/protocol.md lists the kinds")
+
+
+def run_class_for(request: dict[str, Any]) -> type[Run]:
+    if request["perturbation"] is None:
+        return PlainRun
+    return GeneratedPerturbedRun if request["plan"].get("layers") else OwnPerturbedRun

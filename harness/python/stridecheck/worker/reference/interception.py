@@ -58,18 +58,33 @@ def attend(
 
 
 @contextmanager
-def softmax_with_rounded_terms(rounded: Callable[[torch.Tensor], torch.Tensor]) -> Iterator[None]:
-    """The numerator and the denominator are rounded apart, because their gradients nearly cancel.
+def with_rounded_terms(rounded: Callable[..., torch.Tensor]) -> Iterator[None]:
+    """Where two terms or their gradients nearly cancel, each is rounded by itself.
 
-    torch.nn.functional.softmax calls the tensor's method, so it is covered too.
+    They are rounded in the order of the C++ reference, so that both draw the same signs.
     """
 
     def softmax(scores: torch.Tensor, dim: int, dtype: torch.dtype | None = None) -> torch.Tensor:
         # The dtype is ignored, because a run that rounds these terms stays in float64.
         powers = (scores - scores.detach().amax(dim, keepdim=True)).exp()
-        # The denominator comes first, as in the C++ reference, so that both draw the same signs.
         denominator = rounded(powers.sum(dim, keepdim=True))
         return rounded(powers) / denominator
 
-    with replaced(torch.Tensor, "softmax", softmax), replaced(torch, "softmax", softmax):
+    def layer_norm(x: torch.Tensor, shape: Any, weight: torch.Tensor, bias: torch.Tensor, eps: float) -> torch.Tensor:
+        mean = rounded(x.mean(-1, keepdim=True))
+        centred = rounded(x) - mean
+        return centred * (centred.square().mean(-1, keepdim=True) + eps).rsqrt() * weight + bias
+
+    def cross_entropy(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        of_all = rounded(logits.logsumexp(1), torch.float32)
+        of_label = rounded(logits.gather(1, labels[:, None])[:, 0], torch.float32)
+        return (of_all - of_label).mean()
+
+    # torch.nn.functional.softmax calls the tensor's method, so it is covered too.
+    with (
+        replaced(torch.Tensor, "softmax", softmax),
+        replaced(torch, "softmax", softmax),
+        replaced(torch.nn.functional, "layer_norm", layer_norm),
+        replaced(torch.nn.functional, "cross_entropy", cross_entropy),
+    ):
         yield

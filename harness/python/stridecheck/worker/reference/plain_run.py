@@ -1,15 +1,14 @@
 """The run in the case's own precision, whose values a subject's are compared with."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import nn
 
-from ..own_model import require_repeatable
-from ..plan import Plan
+from ..own_model import Build
+from .buffers import buffers_restored
 from .interception import attention_by_formula, float64_kept
 from .precision import largest_magnitude
 from .run import Run
@@ -27,13 +26,14 @@ NEAR_OVERFLOW = 0.9
 class PlainRun(Run):
     """It ends early where right runs may differ by more than rounding, so that the driver compares no further."""
 
-    def __init__(self, request: dict[str, Any], build_own_model: Callable[[], Any] | None) -> None:
-        plan = Plan.read(request["plan"])
-        if build_own_model is not None and not plan.layers:
-            require_repeatable(plan, build_own_model)
-        super().__init__(request, plan, build_own_model)
+    def __init__(self, request: dict[str, Any], attached: memoryview, build_own_model: Build | None) -> None:
+        super().__init__(request, attached, build_own_model)
         self.step_count = len(self.plan.steps)
-        self.reports_local_gradients = self.is_generated
+        # A user's model may be large, so its terms are kept only when they are asked for.
+        if self.is_generated:
+            self.keeps_terms_of = self.weights
+        elif "terms_of" in request:
+            self.keeps_terms_of = [self.places[request["terms_of"]]]
 
     @contextmanager
     def generated_arithmetic(self) -> Iterator[None]:
@@ -52,10 +52,10 @@ class PlainRun(Run):
         self.report(tensors | self.by_place("weight", weights), skipped)
         return not self.has_diverged()
 
-    def before_batch(self, is_first_of_step: bool) -> None:
+    def before_batch(self, step: int, is_first_of_step: bool) -> None:
         if is_first_of_step:
             for weight in self.weights:
-                weight.load(weight.master)
+                weight.load(self.starting_point(step, weight))
 
     def update_weight(self, weight: Weight, gradient: torch.Tensor, rate: float) -> None:
         weight.master = weight.optimizer.updated(weight.master, gradient.to(weight.master_dtype), rate)
@@ -69,10 +69,12 @@ class PlainRun(Run):
         overflows = not all(map(math.isfinite, largest.values()))
         if overflows and self.plan.scaling is None:
             return None
-        computes_in_float16 = any(weight.dtype == torch.float16 for weight in self.weights)
+        computes_in_float16 = any(weight.compute_dtype == torch.float16 for weight in self.weights)
         if computes_in_float16 and self.gradients_depend_on_weights:
-            # The answer is safe from rounding only if it survives a factor of two towards the other answer.
-            other_scale = self.scale.value * (0.5 if overflows else 2)
+            # The answer is safe from rounding only if it survives a factor of two towards the other answer. The
+            # gradient of a joined batch is a sum, of which each rank has only a part.
+            margin = 2 * self.joined_shares
+            other_scale = self.scale.value * (1 / margin if overflows else margin)
             if self.overflows_at(step, other_scale) != overflows:
                 return None
         if overflows:
@@ -85,13 +87,11 @@ class PlainRun(Run):
     def overflows_at(self, step: int, scale: float) -> bool:
         """Tries the step's batches at another scale, and leaves the model as it was."""
         with buffers_restored(self.model):
-            for batches in self.plan.steps[step]:
-                for batch in batches:
-                    self.run_batch(batch, scale)
-                    gradients = [weight.take_gradient() for weight in self.weights]
-                    if not all(is_finite(gradient) for gradient in gradients if gradient is not None):
-                        return True
-        return False
+            batches = [batch for of_share in self.plan.steps[step] for batch in of_share]
+            overflows = not all(all(map(is_finite, self.run_batch(batch, scale)[1].values())) for batch in batches)
+        if not self.is_generated:
+            self.model.take_forward_digest()
+        return overflows
 
     def has_diverged(self) -> bool:
         if not (self.is_generated and self.gradients_depend_on_weights):
@@ -101,19 +101,3 @@ class PlainRun(Run):
 
 def is_finite(tensor: torch.Tensor) -> bool:
     return not tensor.is_floating_point() or math.isfinite(largest_magnitude(tensor))
-
-
-@contextmanager
-def buffers_restored(model: nn.Module) -> Iterator[None]:
-    """A forward pass may change a buffer in place, as BatchNorm does, or put another tensor in its place."""
-    saved = [
-        (module, name, buffer, buffer.clone())
-        for module in model.modules()
-        for name, buffer in module.named_buffers(recurse=False)
-    ]
-    try:
-        yield
-    finally:
-        for module, name, buffer, value in saved:
-            buffer.data = value
-            setattr(module, name, buffer)

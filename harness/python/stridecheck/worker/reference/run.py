@@ -9,20 +9,21 @@ these rules:
 """
 
 import abc
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import torch
 
 from ..model import make_model
 from ..observation import Observation
-from ..own_model import OwnModel
+from ..own_model import Build
 from ..plan import Plan
+from .buffers import BuffersByShare
 from .interception import replaced
 from .loss_scale import LossScale
+from .own_reference import OwnReference
 from .sums import ByWeight, StepSums
-from .weight import Weight, weights_by_place
+from .weight import Weight, read_weights, weights_by_place
 
 CLIP_EPSILON = 1e-6  # As in torch.nn.utils.clip_grad_norm_.
 
@@ -31,36 +32,53 @@ class Run(abc.ABC):
     """What the plain run and the perturbed runs share."""
 
     step_count: int
-    reports_local_gradients = False
 
-    def __init__(self, request: dict[str, Any], plan: Plan, build_own_model: Callable[[], Any] | None) -> None:
-        self.plan = plan
+    def __init__(self, request: dict[str, Any], attached: memoryview, build_own_model: Build | None) -> None:
+        self.plan = plan = self.read_plan(request)
         self.is_generated = bool(plan.layers)
         self.gradients_depend_on_weights: bool = request["gradients_depend_on_weights"]
         self.rate_factors: list[float] = request["rate_factors"]
+        self.observation = Observation(notes={"steps": []})
+        # It is how many ranks' data each batch has.
+        self.joined_shares = 1
+        self.buffers: BuffersByShare | None = None
         if self.is_generated:
             self.model: Any = make_model(plan, 0)
             self.make_parameters_contiguous()
         elif build_own_model is not None:
-            self.model = OwnModel(plan, build_own_model, 0)
+            self.set_up_own_model(build_own_model, request.get("is_joined", False))
         else:
             raise ValueError("the plan has no layers, and there is no --model to take their place")
         self.places = weights_by_place(plan, self.model.places())
         self.weights = list(dict.fromkeys(self.places))
+        # These are the engine's weights before each step but the first.
+        self.starting_points = read_weights(self.places, attached, request.get("starting_points", 0))
+        self.keeps_terms_of: list[Weight] = []
         self.scale = LossScale(plan)
         self.optimizer_steps = 0
-        self.observation = Observation(notes={"steps": []})
 
-    @abc.abstractmethod
+    def read_plan(self, request: dict[str, Any]) -> Plan:
+        return Plan.read(request["plan"])
+
+    def set_up_own_model(self, build: Build, is_joined: bool) -> None:
+        plan = self.plan
+        self.model = OwnReference(plan, build, 0)
+        if is_joined:
+            self.joined_shares = len(plan.steps[0])
+            plan.steps = [[list(zip(*by_share, strict=True))] for by_share in plan.steps]
+        self.buffers = BuffersByShare(self.model.layers[0], len(plan.steps[0]))
+        self.observation.notes |= {"buffers": [], "forward_digests": [], "leaves_out_parameters": False}
+
     def generated_arithmetic(self) -> AbstractContextManager[object]:
         """Makes a generated model compute as this run needs."""
+        return nullcontext()
 
     @abc.abstractmethod
     def take_step(self, step: int) -> bool:
         """Trains one step and reports it, if it can. Returns whether the run goes on."""
 
     @abc.abstractmethod
-    def before_batch(self, is_first_of_step: bool) -> None:
+    def before_batch(self, step: int, is_first_of_step: bool) -> None:
         """Gives the module the weights to compute with."""
 
     @abc.abstractmethod
@@ -91,21 +109,34 @@ class Run(abc.ABC):
                     break
         return self.observation
 
-    def run_batch(self, batch: Any, scale: float) -> torch.Tensor:
-        """Returns the loss, and leaves the scaled gradients in the parameters."""
+    def starting_point(self, step: int, weight: Weight) -> torch.Tensor:
+        """The value at which the step's gradient is taken."""
+        return self.starting_points[step - 1][weight] if 0 < step <= len(self.starting_points) else weight.master
+
+    def run_batch(self, batch: Any, scale: float) -> tuple[torch.Tensor, ByWeight]:
+        """Returns the loss and the scaled gradients. Those of a joined batch stand for the sum over its ranks."""
         loss: torch.Tensor = self.model(batch)
-        (loss * (scale / self.plan.accumulation)).backward()
-        return loss.detach().to(torch.float64).reshape(())
+        (loss * (scale * self.joined_shares / self.plan.accumulation)).backward()
+        gradients = {weight: weight.take_gradient() for weight in self.weights}
+        terms = {weight: gradient.to(torch.float64) for weight, gradient in gradients.items() if gradient is not None}
+        return loss.detach().to(torch.float64).reshape(()), terms
 
     def sum_gradients(self, step: int) -> StepSums:
-        sums = StepSums(len(self.plan.steps[step]), self.reports_local_gradients)
+        sums = StepSums(len(self.plan.steps[step]), self.keeps_terms_of)
+        digests = []
         for data_index, batches in enumerate(self.plan.steps[step]):
             for micro_batch, batch in enumerate(batches):
-                self.before_batch(is_first_of_step=data_index == 0 and micro_batch == 0)
-                sums.losses[data_index].append(self.run_batch(batch, self.scale.value))
-                for weight in self.weights:
-                    if (gradient := weight.take_gradient()) is not None:
-                        sums.add_gradient(data_index, weight, gradient)
+                self.before_batch(step, is_first_of_step=data_index == 0 and micro_batch == 0)
+                with self.buffers.of_share(data_index) if self.buffers else nullcontext():
+                    loss, terms = self.run_batch(batch, self.scale.value)
+                sums.add_batch(data_index, loss, terms)
+                if any(weight.parameter.requires_grad and weight not in terms for weight in self.weights):
+                    self.observation.notes["leaves_out_parameters"] = True
+            if not self.is_generated:
+                digests.append(self.model.take_forward_digest())
+        # Another module, or another shape of batch, may round its backward pass otherwise even where its outputs agree.
+        if digests and self.model.is_the_engines_module and self.joined_shares == 1:
+            self.observation.notes["forward_digests"].append(digests)
         return sums
 
     def finish_step(self, sums: StepSums, skipped: bool) -> dict[str, torch.Tensor]:
@@ -117,16 +148,15 @@ class Run(abc.ABC):
             self.update_weights(gradients, norm)
             tensors["norm"] = norm
             tensors.update(self.by_place("gradient", gradients))
-            for data_index, scaled in enumerate(sums.local_gradients):
-                local = {weight: gradient / self.scale.value for weight, gradient in scaled.items()}
-                tensors.update(self.by_place(f"local/{data_index}", local))
+            for number, terms in enumerate(sums.terms):
+                tensors.update(self.by_place(f"term/{number}", terms))
         self.scale.advance(overflowed=skipped)
         return tensors
 
     def take_averaged_gradients(self, sums: StepSums) -> ByWeight:
         """The sums are given up as they are used, because a user's model may be large."""
         sums.magnitudes.clear()
-        divisor = self.scale.value * len(sums.losses)
+        divisor = self.scale.value * len(sums.losses) * self.joined_shares
         gradients = {}
         for weight in self.weights:
             if weight in sums.gradients:
@@ -142,14 +172,17 @@ class Run(abc.ABC):
         return squares.sqrt()
 
     def update_weights(self, gradients: ByWeight, norm: torch.Tensor) -> None:
-        clipping = None
+        clipping = torch.ones_like(norm)
         if self.plan.clip > 0:
             clipping = (torch.full_like(norm, self.plan.clip) / (norm + CLIP_EPSILON)).clamp_max(1)
         rate_factor = self.rate_factors[self.optimizer_steps]
         for weight, gradient in gradients.items():
-            clipped = gradient if clipping is None else gradient * clipping
-            self.update_weight(weight, clipped, weight.learning_rate * rate_factor)
+            self.update_weight(weight, self.clipped(weight, gradient, clipping), weight.learning_rate * rate_factor)
         self.optimizer_steps += 1
+
+    def clipped(self, weight: Weight, gradient: torch.Tensor, clipping: torch.Tensor) -> torch.Tensor:
+        """What the optimizer is given."""
+        return gradient * clipping
 
     def by_place(self, quantity: str, values: ByWeight) -> dict[str, torch.Tensor]:
         """The values move to the CPU, so that snapshots do not pile up on a GPU."""
@@ -159,5 +192,9 @@ class Run(abc.ABC):
     def report(self, tensors: dict[str, torch.Tensor], skipped: bool) -> None:
         steps = self.observation.notes["steps"]
         snapshot = len(steps)
+        if self.buffers:
+            is_comparable = self.model.has_the_engines_buffers
+            self.observation.notes["buffers"].append(self.buffers.names() if is_comparable else [])
+            tensors = tensors | self.buffers.tensors(self.joined_shares, self.plan.resumes)
         self.observation.tensors.update({f"{snapshot}/{name}": tensor for name, tensor in tensors.items()})
         steps.append({"skipped": skipped, "loss_scale": self.scale.value, "optimizer_steps": self.optimizer_steps})

@@ -1,6 +1,6 @@
-"""The directions of a perturbed run's nudges: tensors of 1 and -1 on the CPU.
+"""The directions of a perturbed run's nudges: tensors of 1 and -1.
 
-Neither source touches PyTorch's default generator, because that one draws a user's data and dropout masks.
+No source touches PyTorch's default generator, because that one draws a user's data and dropout masks.
 """
 
 from typing import TypeVar
@@ -41,6 +41,12 @@ class GeneratorSigns:
 
     def draw(self, shape: torch.Size) -> torch.Tensor:
         return torch.randint(2, shape, generator=self.generator, dtype=torch.int8) * 2 - 1
+
+
+def signs_by_value(values: torch.Tensor, number: int) -> torch.Tensor:
+    """Elements with the same digits get the same sign, because they round in the same way and so do not average out."""
+    digits = (torch.frexp(values.abs().nan_to_num(0, 0)).mantissa * 2**31).to(torch.int64)
+    return 1 - 2 * (mix(digits ^ next_word(number)) & 1)
 
 
 def next_word(word: int) -> int:

@@ -18,6 +18,7 @@ class Weight:
         start = real_view(parameter.detach())
         self.parameter = parameter
         self.dtype = start.dtype
+        self.compute_dtype: torch.dtype = getattr(torch, plan.autocast_dtype) if plan.autocast_dtype else self.dtype
         has_wide_master = plan.master_weights and self.dtype in (torch.float16, torch.bfloat16)
         self.master_dtype = torch.float32 if has_wide_master else self.dtype
         names = (plan.accumulation_dtype, plan.communication_dtype)
@@ -35,6 +36,18 @@ class Weight:
         gradient = self.parameter.grad
         self.parameter.grad = None
         return None if gradient is None else real_view(gradient.to_dense())
+
+
+def read_weights(places: list[Weight], attached: memoryview, count: int) -> list[dict[Weight, torch.Tensor]]:
+    """The bytes hold every place's value in its own dtype, so many times over."""
+    all_values: list[dict[Weight, torch.Tensor]] = [{} for _ in range(count)]
+    for values in all_values:
+        for weight in places:
+            size = weight.master.numel() * weight.dtype.itemsize
+            flat = torch.frombuffer(bytearray(attached[:size]), dtype=weight.dtype) if size else torch.empty(0)
+            values[weight] = flat.view(weight.master.shape).to(weight.master.device)
+            attached = attached[size:]
+    return all_values
 
 
 def weights_by_place(plan: Plan, parameters: list[nn.Parameter]) -> list[Weight]:

@@ -8,12 +8,14 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 
 from ..model import Model, widen
 from ..plan import Plan
-from .torch_loop import LACKS, SPEC, TorchLoop, flag
+from .accelerate_file import pin_ddp
+from .torch_loop import LACKS, SPEC, WORKAROUNDS, TorchLoop, flag, in_every_case
 
 SUBJECT = {
     "name": "ddp",
     "description": "PyTorch's DistributedDataParallel, with GradScaler",
     "suites": ["sharding", "offload", "loss-scaling", "embedding", "checkpoint", "model"],
+    "reads_config": True,
 }
 
 NO_COMPLEX_SCALING = {
@@ -38,8 +40,11 @@ def spec() -> dict[str, Any]:
             {"name": "bucket_size", "is_size": True, "suite": "sharding"},
             flag("gradient_as_bucket_view"),
             flag("find_unused_parameters"),
-            flag("sync_each_micro_batch"),
+            # Averaging a running sum in 16 bits again and again rounds where one average would not.
+            flag("sync_each_micro_batch", needs=["!half_precision|mixed_dtypes"]),
+            in_every_case("cast_parameters"),
         ],
+        "dimensions": [*SPEC["dimensions"], "autocast"],
         "communication_dtypes": ["float16", "bfloat16"] if torch.cuda.is_available() else ["float16"],
         "mixed_dtypes": True,
         "sparse_gradients": True,
@@ -47,8 +52,45 @@ def spec() -> dict[str, Any]:
     }
 
 
+def apply_settings(spec: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    if settings.get("model"):
+        spec["options"].append(in_every_case("searches_only_if_needed"))
+    return pin_ddp(spec, settings["config"], notes) if settings.get("config") else spec
+
+
+def workarounds(device: str) -> list[str]:
+    return [*WORKAROUNDS, "find_unused_parameters is on where some parameter may go unused, as DDP's manual requires"]
+
+
+def may_meet_unused_parameters(plan: Plan) -> bool:
+    return plan.may_leave_out_parameters or not (plan.layers or plan.options.get("searches_only_if_needed"))
+
+
+class MasterWeights(nn.ParameterList):
+    """Gives the optimizer float32 copies of the 16-bit parameters, in their place."""
+
+    def __init__(self, optimizer: Any) -> None:
+        super().__init__()
+        self.of_parameter: dict[nn.Parameter, nn.Parameter] = {}
+        for group in optimizer.param_groups:
+            for index, parameter in enumerate(group["params"]):
+                if parameter.dtype in (torch.float16, torch.bfloat16):
+                    master = nn.Parameter(parameter.detach().float(), parameter.requires_grad)
+                    group["params"][index] = self.of_parameter[parameter] = master
+                    self.append(master)
+
+    def take_gradients(self) -> None:
+        for parameter, master in self.of_parameter.items():
+            master.grad = None if parameter.grad is None else parameter.grad.float()
+
+    def give_weights(self) -> None:
+        for parameter, master in self.of_parameter.items():
+            parameter.detach().copy_(master.detach())
+            parameter.grad = None
+
+
 class MixedPrecision(nn.Module):
-    """Keeps float32 parameters and computes with 16-bit copies, as autocast does."""
+    """Keeps float32 parameters and computes with 16-bit copies, for a stored case without `cast_parameters`."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -65,18 +107,36 @@ class Engine(TorchLoop):
         self.dtypes = [parameter.dtype for parameter in model.places()]
         # The option counts float32 elements, and DDP counts mebibytes.
         bucket_size = plan.options.get("bucket_size")
+        computes_with_copies = plan.keeps_masters and bool(plan.layers) and not plan.options.get("cast_parameters")
         wrapped = nn.parallel.DistributedDataParallel(
-            MixedPrecision(model) if plan.keeps_masters else model,
+            MixedPrecision(model) if computes_with_copies else model,
             process_group=group,
             bucket_cap_mb=25 if bucket_size is None else bucket_size * 4 / 2**20,
             gradient_as_bucket_view=plan.options.get("gradient_as_bucket_view", False),
-            find_unused_parameters=plan.options.get("find_unused_parameters", plan.may_leave_out_parameters),
+            find_unused_parameters=plan.options.get("find_unused_parameters", may_meet_unused_parameters(plan)),
         )
         if plan.communication_dtype == "float16":
             wrapped.register_comm_hook(group, default_hooks.fp16_compress_hook)
         if plan.communication_dtype == "bfloat16":
             wrapped.register_comm_hook(group, default_hooks.bf16_compress_hook)
         super().__init__(model, plan, wrapped)
+        if plan.keeps_masters:
+            self.masters = self.loop_state["masters"] = MasterWeights(self.optimizer)
+
+    def trained(self) -> list[nn.Parameter]:
+        if self.plan.keeps_masters:
+            return [self.masters.of_parameter.get(parameter, parameter) for parameter in self.model.places()]
+        return self.model.places()
+
+    def after_backward(self) -> None:
+        if self.plan.keeps_masters:
+            self.masters.take_gradients()
+
+    def step(self, batches: list[Any]) -> dict[str, Any]:
+        report = super().step(batches)
+        if self.plan.keeps_masters:
+            self.masters.give_weights()
+        return report
 
     def weights(self) -> list[torch.Tensor]:
         return [parameter.to(dtype) for parameter, dtype in zip(self.model.places(), self.dtypes, strict=True)]

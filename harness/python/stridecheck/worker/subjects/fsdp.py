@@ -17,13 +17,15 @@ from torch.distributed.fsdp.wrap import CustomPolicy
 
 from ..model import Model, widen
 from ..plan import Plan
+from .accelerate_file import pin_fsdp
 from .fsdp2 import blocks, prepare_run  # noqa: F401
-from .torch_loop import LACKS, SPEC, TorchLoop, flag
+from .torch_loop import LACKS, SPEC, WORKAROUNDS, TorchLoop, flag, in_every_case
 
 SUBJECT = {
     "name": "fsdp",
     "description": "PyTorch's first FSDP: sharding strategies, auto wrapping, mixed precision, offload, state dicts",
     "suites": ["sharding", "offload", "loss-scaling", "embedding", "checkpoint", "model"],
+    "reads_config": True,
     # On GPUs it needs Gloo as well, because a state dict of offloaded shards is gathered on the CPU.
     "backends": {"cuda": "cpu:gloo,cuda:nccl"},
 }
@@ -100,10 +102,17 @@ def spec() -> dict[str, Any]:
     }
 
 
+def apply_settings(spec: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    if settings.get("model"):
+        spec["options"].append(in_every_case("own_module_is_root"))
+    return pin_fsdp(spec, settings["config"], notes) if settings.get("config") else spec
+
+
 def workarounds(device: str) -> list[str]:
     on_cpu = "cpu_offload and sync_module_states are not drawn, because FSDP needs a GPU for both"
     on_gpu = "with cpu_offload, gradients accumulate only under no_sync, as FSDP's manual requires"
     return [
+        *WORKAROUNDS,
         on_cpu if device == "cpu" else on_gpu,
         "auto_wrap leaves layers that share a parameter to the root, because FSDP's support for them is limited",
         "with auto_wrap, unused layers are drawn only with plain SGD, because their gradient may be zero or absent",

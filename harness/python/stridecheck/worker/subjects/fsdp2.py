@@ -14,12 +14,14 @@ from torch.distributed.device_mesh import DeviceMesh
 from ..importing import import_module
 from ..model import Model, widen
 from ..plan import Plan
-from .torch_loop import LACKS, SPEC, TorchLoop, flag
+from .accelerate_file import pin_fsdp2
+from .torch_loop import LACKS, SPEC, WORKAROUNDS, TorchLoop, flag, in_every_case
 
 SUBJECT = {
     "name": "fsdp2",
     "description": "PyTorch's fully_shard, with mixed precision, CPU offload and distributed checkpoints",
     "suites": ["sharding", "offload", "loss-scaling", "embedding", "checkpoint", "model"],
+    "reads_config": True,
     # On GPUs it needs Gloo as well, because shards that are offloaded are gathered on the CPU.
     "backends": {"cuda": "cpu:gloo,cuda:nccl"},
 }
@@ -70,6 +72,22 @@ def spec() -> dict[str, Any]:
     }
 
 
+def apply_settings(spec: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    if settings.get("model"):
+        spec["options"].append(in_every_case("own_module_is_root"))
+    return pin_fsdp2(spec, settings["config"], notes) if settings.get("config") else spec
+
+
+def workarounds(device: str) -> list[str]:
+    return [
+        *WORKAROUNDS,
+        "where a generated model's ranks use other layers, set_reduce_scatter_unused_params is on if PyTorch has it, "
+        "since that is upstream's remedy for the hang",
+        "such a case has plain SGD, because an unused gradient is then zero or absent by what else its group used",
+        "shard_each_layer leaves layers that share a parameter to the root, as FSDP2's manual requires",
+    ]
+
+
 def whole(tensor: Any) -> Any:
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 
@@ -78,6 +96,9 @@ def blocks(model: Model) -> list[nn.Module]:
     """The items of each ModuleList, innermost first. One that shares a parameter must be left to the root."""
     uses = collections.Counter(parameter for _, parameter in model.named_parameters(remove_duplicate=False))
     items = [item for module in model.modules() if isinstance(module, nn.ModuleList) for item in module]
+    if model.plan.options.get("own_module_is_root"):
+        # Our wrapper has no parameters of its own, so it stands for the user's module as the root.
+        items.remove(model.layers[0])
     return [item for item in reversed(items) if all(uses[parameter] == 1 for parameter in item.parameters())]
 
 

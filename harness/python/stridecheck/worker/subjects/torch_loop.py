@@ -28,6 +28,16 @@ LACKS = [
 ]
 
 
+WORKAROUNDS = [
+    "GradScaler has no static or smallest scale, so after each update the loop puts such a scale back, as its users do",
+]
+
+
+def in_every_case(name: str) -> dict[str, Any]:
+    """The row of an option that each drawn case has. Only a case from before the option was added is without it."""
+    return flag(name, always=True)
+
+
 def flag(name: str, **members: Any) -> dict[str, Any]:
     """The row of an option that is either true or left out."""
     return {"name": name, "values": [True], "is_size": False, **members}
@@ -55,12 +65,19 @@ class TorchLoop:
     def without_sync(self) -> Any:
         return self.wrapped.no_sync()
 
+    def trained(self) -> list[torch.nn.Parameter]:
+        """For each of the model's places, what the optimizer updates."""
+        return self.model.places()
+
+    def after_backward(self) -> None:
+        """It is called once the step's gradients are summed and averaged."""
+
     def gradients(self) -> list[torch.Tensor | None] | None:
         """The whole gradient of each of the model's places, or None if the engine cannot give them."""
-        return [None if parameter.grad is None else parameter.grad.clone() for parameter in self.model.places()]
+        return [None if parameter.grad is None else parameter.grad.clone() for parameter in self.trained()]
 
     def clip_gradients(self) -> Any:
-        return torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.plan.clip)
+        return torch.nn.utils.clip_grad_norm_(list(dict.fromkeys(self.trained())), self.plan.clip)
 
     def backward(self, batch: Any) -> float:
         loss = self.wrapped(batch)
@@ -73,6 +90,7 @@ class TorchLoop:
         with contextlib.nullcontext() if self.plan.options.get("sync_each_micro_batch") else self.without_sync():
             losses = [self.backward(batch) for batch in batches[:-1]]
         report: dict[str, Any] = {"losses": [*losses, self.backward(batches[-1])]}
+        self.after_backward()
         if self.plan.scaling is not None:
             self.scaler.unscale_(self.optimizer)
         if (gradients := self.gradients()) is not None:

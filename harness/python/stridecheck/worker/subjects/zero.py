@@ -64,6 +64,8 @@ def workarounds(device: str) -> list[str]:
         "reduce_bucket_size is at most twice the model, or 4096; allgather_bucket_size is made even",
         "an overflow at the minimum loss scale is skipped, not raised (raise_error_at_min_scale)",
         "step() runs under no_grad, which DeepSpeed 0.18.7 to 0.18.9 need",
+        "ZeRO 3's weights are gathered one at a time, because older releases wait only for the last of several",
+        "a run resumes at the same world size, because another takes the conversion to a universal checkpoint",
     ]
 
 
@@ -100,6 +102,7 @@ def spec() -> dict[str, Any]:
             ["loss_scaling", "!float16"],
             ["odd_scale"],
             ["manual_boundary", "managed_gradient_accumulation=false"],
+            ["read_gradients", "managed_gradient_accumulation=false"],
             ["own_optimizer", "!adaptive"],
         ],
     }
@@ -155,31 +158,44 @@ class Engine:
         # A managed engine counts the micro-batches itself, and expects step() after each one.
         is_managed = self.plan.options.get("managed_gradient_accumulation", True)
         is_manual = self.plan.options.get("manual_boundary", False)
-        losses: list[float] = []
+        report: dict[str, Any] = {"losses": []}
         for index, batch in enumerate(batches):
             is_last = index == len(batches) - 1
             if is_managed and (is_manual or self.plan.sets_windows_by_hand):
                 self.engine.set_gradient_accumulation_boundary(is_last)
             loss = self.engine(batch)
-            losses.append(loss.item())
-            self.engine.backward(loss)
+            report["losses"].append(loss.item())
+            if self.plan.options.get("caller_divides_loss"):
+                self.engine.backward(loss / self.plan.accumulation, scale_wrt_gas=False)
+            else:
+                self.engine.backward(loss)
+            if self.plan.options.get("read_gradients") and is_last:
+                report["gradients"] = self.gradients()
             if is_last or (is_managed and not is_manual):
                 with torch.no_grad():
                     self.engine.step()
-        if self.plan.scaling is None:
-            return {"losses": losses}
-        return {
-            "losses": losses,
-            "skipped": not self.engine.was_step_applied(),
-            "loss_scale": float(getattr(optimizer, "loss_scale_config", optimizer).cur_scale),
-            "optimizer_steps": self.engine.global_steps - self.engine.skipped_steps,
-        }
+        if self.plan.options.get("read_norm"):
+            report["gradient_norm"] = self.engine.get_global_grad_norm()
+        if self.plan.scaling is not None:
+            report["skipped"] = not self.engine.was_step_applied()
+            report["loss_scale"] = self.loss_scale()
+            report["optimizer_steps"] = self.engine.global_steps - self.engine.skipped_steps
+        return report
+
+    def loss_scale(self) -> float:
+        optimizer = self.engine.optimizer
+        return float(getattr(optimizer, "loss_scale_config", optimizer).cur_scale)
+
+    def gradients(self) -> list[torch.Tensor | None]:
+        scale = 1 if self.plan.scaling is None else self.loss_scale()
+        trained = [parameter if parameter.requires_grad else None for parameter in self.model.places()]
+        scaled = [None if each is None else deepspeed.utils.safe_get_full_grad(each) for each in trained]
+        return [None if gradient is None else gradient.float() / scale for gradient in scaled]
 
     def weights(self) -> list[torch.Tensor]:
         if self.plan.options.get("stage") != 3:
             return list(self.model.places())
         weights = []
-        # They are gathered one at a time, because older releases wait only for the last of several.
         for parameter in self.model.places():
             with deepspeed.zero.GatheredParameters(parameter):
                 weights.append(parameter.detach().clone())

@@ -1,190 +1,223 @@
-"""Reads a ds_config.json as people write it, and pins the engine's spec to it."""
+"""Pins the engine's spec to a ds_config.json, or to Accelerate's config for DeepSpeed."""
 
-import codecs
-import difflib
+import functools
 import math
-from pathlib import Path
 from typing import Any
 
 import deepspeed
-import hjson
 
 from ..errors import Unusable
-from .zero_config import SHORT_NAMES, put_options
+from .accelerate_file import AccelerateFile
+from .zero_options import CALL_OPTIONS, TOP_OPTIONS, ZERO_OPTIONS
+from .zero_parser import Leaves, ParsedConfig, plain, read_leaves
 
-LARGEST_FILE = 1 << 20
-RENAMED = {
-    "zero_optimization": "stage",
-    "cpu_offload": "offload_optimizer.device",
-    "cpu_offload_param": "offload_param.device",
-    "cpu_offload_params": "offload_param.device",
-    "cpu_offload_use_pin_memory": "offload_optimizer.pin_memory",
-    "bfloat16.enabled": "bf16.enabled",
-}
-DTYPES = {
-    **{short: name for name, short in SHORT_NAMES.items()},
-    **{name: name for name in SHORT_NAMES},
-    **{"half": "float16", "float": "float32", "bfp16": "bfloat16"},
-}
-SCALE_KEYS = {
-    "fp16.loss_scale_window": ("growth_window", 1000),
-    "fp16.hysteresis": ("hysteresis", 2),
-    "fp16.min_loss_scale": ("minimum", 1),
+ZERO = "zero_optimization."
+SCALE_KEYS = {"loss_scale_window": "growth_window", "hysteresis": "hysteresis", "min_loss_scale": "minimum"}
+
+# A case has values of its own for these, or they change no number. A section stands for all of its keys.
+HARMLESS_PATHS = (
+    *("train_batch_size", "train_micro_batch_size_per_gpu", "scheduler", "optimizer.params", "fp16.auto_cast"),
+    *("fp16.initial_scale_power", "zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer", "steps_per_print"),
+    *("wall_clock_breakdown", "memory_breakdown", "dump_state", "tensorboard", "wandb", "comet", "csv_monitor"),
+    *("flops_profiler", "comms_logger", "timers", "log_level", "aio", "dataloader_drop_last"),
+    *(ZERO + "stage3_gather_16bit_weights_on_model_save", ZERO + "stage3_gather_fp16_weights_on_model_save"),
+    *(ZERO + "offload_optimizer.nvme_path", ZERO + "offload_param.nvme_path"),
+)
+
+# Each of Accelerate's keys, with the key of DeepSpeed's that it sets and its default.
+ACCELERATE_KEYS = {
+    "zero_stage": (ZERO + "stage", 2),
+    "offload_optimizer_device": (ZERO + "offload_optimizer.device", "none"),
+    "offload_param_device": (ZERO + "offload_param.device", "none"),
+    "gradient_accumulation_steps": ("gradient_accumulation_steps", "auto"),
+    "gradient_clipping": ("gradient_clipping", "auto"),
 }
 
 
 def pin_config(spec: dict[str, Any], file: str, notes: list[str]) -> dict[str, Any]:
     """What the file sets is pinned, what it leaves out has DeepSpeed's default, and "auto" is drawn."""
+    leaves = {} if file.lower().endswith((".yaml", ".yml")) else read_leaves(file)
+    call_options = {option.name: "free" for option in CALL_OPTIONS}
+    if not leaves or "distributed_type" in leaves:
+        accelerate = AccelerateFile(file, "deepspeed", notes)
+        leaves = leaves_from_accelerate(accelerate)
+        if not accelerate.take_flag("zero3_init_flag", True):
+            del call_options["zero_init"]
+        accelerate.finish()
     try:
-        return ConfigFile(read_keys(Path(file)), spec).pinned_spec(file, notes)
-    except (OSError, ValueError, RecursionError) as error:
+        pins = Pins(ParsedConfig(leaves), {option["name"] for option in spec["options"]})
+        pinned = {"engine": call_options | pins.engine_options(), **pins.precision(), **pins.recipe()}
+    except ValueError as error:
         raise Unusable(f"{file}: {error}; correct the file") from error
+    harmless, untested = pins.keys_left()
+    if untested:
+        pins.warnings.append(f"these keys may change the numbers, and are not tested: {', '.join(untested)}")
+    notes += [f"warning: {file}: {warning}" for warning in pins.warnings]
+    if harmless:
+        notes.append(f"{file}: drawn afresh or not tested: {', '.join(harmless)}")
+    return {**spec, "compute_dtypes": pins.compute_dtypes(), "pinned": pinned}
 
 
-def read_keys(path: Path) -> dict[str, Any]:
-    with path.open("rb") as stream:
-        data = stream.read(LARGEST_FILE + 1)
-    if len(data) > LARGEST_FILE:
-        raise ValueError("it is over 1 MiB")
-    text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    try:
-        config = hjson.loads(text, object_pairs_hook=deepspeed.runtime.config_utils.dict_raise_error_on_duplicate_keys)
-    except (IndexError, TypeError) as error:
-        raise ValueError("it is cut short, or not JSON") from error
-    if not isinstance(config, dict) or not config:
-        raise ValueError("it holds no JSON object with keys")
-    return {key.removeprefix("zero_optimization."): value for key, value in flattened(config, "").items()}
+def leaves_from_accelerate(accelerate: AccelerateFile) -> Leaves:
+    """Accelerate either makes a config, or fills in what is "auto" in the file that it names."""
+    own_file = accelerate.take("deepspeed_config_file", "none")
+    has_own_file = own_file != "none"
+    leaves = read_leaves(str(own_file)) if has_own_file else {}
+    for key, (path, default) in ACCELERATE_KEYS.items():
+        value = accelerate.take(key, "auto" if has_own_file else default)
+        if not has_own_file or leaves.get(path) == "auto":
+            leaves[path] = value
+    if not has_own_file or "mixed_precision" in accelerate.keys:
+        dtype = accelerate.take_dtype()
+        for path, of_dtype in (("fp16.enabled", "float16"), ("bf16.enabled", "bfloat16")):
+            if leaves.get(path, "auto") == "auto":
+                leaves[path] = dtype == of_dtype
+    return leaves
 
 
-def flattened(section: dict[str, Any], prefix: str) -> dict[str, Any]:
-    keys: dict[str, Any] = {}
-    for key, value in section.items():
-        name = prefix + key.strip().lower()
-        keys.update(flattened(value, name + ".") if isinstance(value, dict) else {name: plain(value)})
-    return keys
+def is_within(path: str, section: str) -> bool:
+    return f"{path}.".startswith(f"{section}.")
 
 
-def plain(value: Any) -> Any:
-    """Takes "1e9" and 1e9 for a whole number, and "True" for true."""
-    if isinstance(value, str):
-        value = value.strip().lower()
-        try:
-            value = float(value)
-        except ValueError:
-            return {"true": True, "false": False}.get(value, value)
-    return int(value) if isinstance(value, float) and math.isfinite(value) and value == int(value) else value
+class Pins:
+    """The values come from DeepSpeed's parsed config. The file only says which of them are set, and which are drawn."""
 
+    def __init__(self, parsed: ParsedConfig, offered: set[str]) -> None:
+        self.parsed = parsed
+        self.config = parsed.config
+        self.offered = offered
+        self.warnings = parsed.warnings
+        self.taken: set[str] = set()
 
-def valid_keys() -> set[str]:
-    runtime = deepspeed.runtime
-    models = {
-        "": runtime.zero.config.DeepSpeedZeroConfig,
-        "offload_optimizer.": runtime.zero.offload_config.DeepSpeedZeroOffloadOptimizerConfig,
-        "offload_param.": runtime.zero.offload_config.DeepSpeedZeroOffloadParamConfig,
-        "fp16.": runtime.precision_config.DeepSpeedFP16Config,
-        "bf16.": runtime.precision_config.DeepSpeedBF16Config,
-    }
-    keys = {value for value in vars(runtime.constants).values() if isinstance(value, str)}
-    keys |= {"zero_optimization", "activation_checkpointing", "flops_profiler", "tensorboard", "wandb", "aio"}
-    for prefix, model in models.items():
-        keys |= {prefix + name for key, field in model.model_fields.items() for name in (key, field.alias or key)}
-    return keys
+    def is_auto(self, *paths: str) -> bool:
+        """The paths count as tested from now on."""
+        self.taken.update(paths)
+        return not self.parsed.autos.isdisjoint(paths)
 
-
-class ConfigFile:
-    def __init__(self, keys: dict[str, Any], spec: dict[str, Any]) -> None:
-        self.spec = spec
-        self.names = {option["name"] for option in spec["options"]} - {"zero_init", "manual_boundary"}
-        renamed = {**RENAMED, **{name.removeprefix("stage3_"): name for name in self.names}}
-        self.keys = {renamed.get(key, key): value for key, value in keys.items() if value is not None}
-        self.remarks: list[str] = []
-
-    def pinned_spec(self, file: str, notes: list[str]) -> dict[str, Any]:
-        pinned = {"engine": self.engine_options(), **self.precision(), **self.recipe()}
-        valid = valid_keys()
-        checked_sections = {key.partition(".")[0] for key in valid if "." in key}
-        unused = []
-        for key in self.keys:
-            name = key if key.partition(".")[0] in checked_sections else key.partition(".")[0]
-            nearest = difflib.get_close_matches(name, sorted(valid), 1, 0.8)
-            if name in valid or not nearest:
-                unused.append(key if name in checked_sections or "." not in key else name)
-            else:
-                self.remarks.append(f'unknown key "{name}" is left out; did you mean "{nearest[0]}"?')
-        notes += [f"warning: {file}: {remark}" for remark in self.remarks]
-        if unused:
-            notes.append(f"{file}: drawn afresh or not tested: {', '.join(dict.fromkeys(unused))}")
-        return {**self.spec, "pinned": pinned}
-
-    def take(self, key: str, default: Any, kinds: tuple[type, ...], wanted: str) -> Any:
-        value = self.keys.pop(key, default)
-        if value != "auto" and (type(value) not in kinds or (kinds != (str,) and not 0 <= value < math.inf)):
-            raise ValueError(f'{key} is {value!r}, and must be {wanted} or "auto"')
-        return value
+    def is_set(self, *paths: str) -> bool:
+        return not self.parsed.leaves.keys().isdisjoint(paths)
 
     def engine_options(self) -> dict[str, Any]:
-        options = {"stage": 0, **{name: self.keys.pop(name) for name in sorted(self.names & set(self.keys))}}
-        options["stage"] = int(options["stage"]) if isinstance(options["stage"], bool) else options["stage"]
-        for name in ("offload_optimizer.device", "offload_param.device"):
-            device = options.pop(name, "none")
-            if device == "nvme":
-                self.remarks.append(f'{name} is tested as "cpu", not "nvme"')
-            if device not in ("none", False):
-                options[name] = "cpu" if device in (True, "nvme") else device
-        config: dict[str, Any] = {}
-        fixed = {name: value for name, value in options.items() if value != "auto"}
-        for name, value in fixed.items():
-            if not isinstance(value, int | float) and not name.endswith(".device"):
-                raise ValueError(f'{name} is {value!r}, and must be a number, true, false or "auto"')
-        put_options(config, fixed, 0)
-        deepspeed.runtime.zero.config.get_zero_config(config)  # DeepSpeed's own checks.
+        is_drawn = self.is_auto(ZERO + "stage", "zero_optimization")
+        options: dict[str, Any] = {"stage": "auto" if is_drawn else int(self.config.zero_optimization_stage)}
+        fields = deepspeed.runtime.zero.config.DeepSpeedZeroConfig.model_fields
+        field_of = {field.alias: name for name, field in fields.items()}
+        for name in (option.name for option in ZERO_OPTIONS if option.name in self.offered):
+            field = field_of.get(name, name)
+            self.pin_option(options, name, [ZERO + name, ZERO + field], f"zero_config.{field}")
+        for name in (option.name for option in TOP_OPTIONS if option.name in self.offered):
+            paths = [name, name.replace("bf16", "bfloat16")]
+            self.pin_option(options, name, paths, name.replace("bf16", "bfloat16_config"))
+        for part in ("offload_optimizer", "offload_param"):
+            self.pin_offload(options, part)
+        if self.is_set(ZERO + "cpu_offload_use_pin_memory"):
+            self.taken.add(ZERO + "cpu_offload_use_pin_memory")
+            self.warnings.append('DeepSpeed ignores the key "cpu_offload_use_pin_memory", and so does this run')
         return options
 
+    def pin_option(self, options: dict[str, Any], name: str, paths: list[str], attribute: str) -> None:
+        if self.is_auto(*paths):
+            options[name] = "auto"
+        elif self.is_set(*paths):
+            value = functools.reduce(getattr, attribute.split("."), self.config)
+            if not isinstance(value, int | float) and not name.endswith(".device"):
+                raise ValueError(f'{name} is {value!r}, and must be a number, true, false or "auto"')
+            options[name] = plain(value)
+
+    def pin_offload(self, options: dict[str, Any], part: str) -> None:
+        """The deprecated keys set these sections too."""
+        self.taken.update((ZERO + "cpu_offload", ZERO + "cpu_offload_param"))
+        name = f"{part}.device"
+        if options.pop(name, None) == "auto":
+            options[name] = "auto"
+            return
+        section = getattr(self.config.zero_config, part)
+        device = "none" if section is None else getattr(section.device, "value", section.device)
+        if device == "nvme":
+            self.warnings.append(f'{name} is tested as "cpu", not "nvme"')
+        if device != "none":
+            options[name] = "cpu"
+
+    def compute_dtypes(self) -> list[str]:
+        if dtype := self.certain_dtype():
+            return [dtype]
+        paths = {"float16": ["fp16.enabled"], "bfloat16": ["bf16.enabled", "bfloat16.enabled"]}
+        return [dtype for dtype in paths if self.is_auto(*paths[dtype])]
+
+    def certain_dtype(self) -> str | None:
+        self.taken.update(("fp16.enabled", "bf16.enabled", "bfloat16.enabled"))
+        if self.config.float16_config.enabled:
+            return "float16"
+        return "bfloat16" if self.config.bfloat16_config.enabled else None
+
     def precision(self) -> dict[str, Any]:
-        enabled = {
-            dtype: self.take(f"{SHORT_NAMES[dtype]}.enabled", False, (bool,), "true, false")
-            for dtype in ("float16", "bfloat16")
-        }
-        certain = [dtype for dtype, value in enabled.items() if value is True]
-        if len(certain) > 1:
-            raise ValueError("fp16 and bf16 are both enabled")
-        self.spec["compute_dtypes"] = [dtype for dtype, value in enabled.items() if value]
-        pinned: dict[str, Any] = {"dtype": certain[0]} if certain else {}
-        if self.keys.pop("fp32_allreduce", False) is True:
-            self.keys.setdefault("communication_data_type", "fp32")
-        for key, member in (
-            ("communication_data_type", "communication_dtype"),
-            ("data_types.grad_accum_dtype", "accumulation_dtype"),
-        ):
-            name = self.take(key, "", (str,), "a dtype").removeprefix("torch.")
-            if name and name != "auto" and name not in DTYPES:
-                raise ValueError(f'{key} is "{name}", and must be fp32, fp16 or bf16')
-            if name != "auto":
-                pinned[member] = DTYPES.get(name)
-        return {**pinned, "scaling": self.scaling()}
+        pinned: dict[str, Any] = {"scaling": self.scaling()}
+        if dtype := self.certain_dtype():
+            pinned["dtype"] = dtype
+        if not self.is_auto("communication_data_type"):
+            pinned["communication_dtype"] = name_of_dtype(self.config.communication_data_type)
+        if not self.is_auto("data_types.grad_accum_dtype"):
+            written = self.config.grad_accum_dtype
+            pinned["accumulation_dtype"] = written and name_of_dtype(deepspeed.runtime.config.DtypeEnum(written).value)
+        return pinned
 
     def scaling(self) -> dict[str, Any]:
-        fixed = self.take("fp16.loss_scale", 0, (int, float), "a number")
-        values = {
-            member: self.take(key, default, (int,), "a whole number") for key, (member, default) in SCALE_KEYS.items()
+        settings = self.config.float16_config
+        dynamic = {
+            member: max(getattr(settings, key), 1)
+            for key, member in SCALE_KEYS.items()
+            if not self.is_auto(f"fp16.{key}")
         }
-        if fixed not in (0, "auto"):
-            return {"dynamic": False, "initial": max(fixed, 1)}
-        return {"dynamic": True, **{member: max(value, 1) for member, value in values.items() if value != "auto"}}
+        if self.is_auto("fp16.loss_scale") or settings.loss_scale == 0:
+            return {"dynamic": True, **dynamic}
+        scale = 2 ** math.floor(math.log2(min(max(settings.loss_scale, 1), 2**32)))
+        if scale != settings.loss_scale:
+            self.warnings.append(f"fp16.loss_scale is tested as {scale}, not {settings.loss_scale:g}")
+        return {"dynamic": False, "initial": scale}
 
     def recipe(self) -> dict[str, Any]:
-        default_clip = deepspeed.runtime.constants.GRADIENT_CLIPPING_DEFAULT
-        pinned = {
-            "clip": self.take("gradient_clipping", default_clip, (int, float), "a number"),
-            "accumulation": self.take("gradient_accumulation_steps", "auto", (int,), "a whole number"),
-            "optimizer": self.take("optimizer.type", "auto", (str,), "a name"),
-        }
-        if pinned["accumulation"] != "auto" and not 1 <= pinned["accumulation"] <= 8:
-            self.remarks.append(f"gradient_accumulation_steps is tested as 1 to 4, not {pinned['accumulation']}")
-            pinned["accumulation"] = "auto"
-        if pinned["optimizer"] == "adam" and self.keys.pop("optimizer.params.adam_w_mode", True):
-            pinned["optimizer"] = "adamw"  # As DeepSpeed reads it.
-        if pinned["optimizer"] not in ("auto", "sgd", "adam", "adamw"):
-            self.remarks.append(f"the optimizer {pinned['optimizer']} is not tested; SGD, Adam and AdamW are")
-            pinned["optimizer"] = "auto"
-        return {member: value for member, value in pinned.items() if value != "auto"}
+        pinned: dict[str, Any] = {}
+        if not self.is_auto("gradient_clipping"):
+            pinned["clip"] = clip = plain(self.config.gradient_clipping)
+            if isinstance(clip, bool | str | list) or not 0 <= clip < 2**32:
+                raise ValueError(f'gradient_clipping is {clip!r}, and must be a number from 0 on or "auto"')
+        if not self.is_auto("gradient_accumulation_steps") and self.is_set("gradient_accumulation_steps"):
+            steps = plain(self.config.gradient_accumulation_steps)
+            if steps in range(1, 9):
+                pinned["accumulation"] = steps
+            else:
+                self.warnings.append(f"gradient_accumulation_steps is tested as 1 to 4, not {steps}")
+        if not self.is_auto("optimizer.type") and (optimizer := self.optimizer()):
+            pinned["optimizer"] = optimizer
+        return pinned
+
+    def optimizer(self) -> str | None:
+        name = str(self.config.optimizer_name).lower()
+        if name == "adam" and (self.config.optimizer_params or {}).get("adam_w_mode", True):
+            return "adamw"
+        if name in ("sgd", "adam", "adamw"):
+            return name
+        if self.config.optimizer_name is not None:
+            self.warnings.append(f"the optimizer {name} is not tested; SGD, Adam and AdamW are")
+        return None
+
+    def keys_left(self) -> tuple[list[str], list[str]]:
+        """The keys that DeepSpeed reads and this run does not: those that change no number, and those that may."""
+        leaves = self.parsed.leaves
+        switched_off = [
+            path.removesuffix(".enabled") for path in leaves if path.endswith(".enabled") and not leaves[path]
+        ]
+        harmless, untested = [], []
+        for path in (path for path in [*leaves, *sorted(self.parsed.autos)] if path not in self.taken):
+            sections = [section for section in (*HARMLESS_PATHS, *switched_off) if is_within(path, section)]
+            if sections:
+                harmless.append(sections[0])
+            elif leaves.get(path) is False and not path.endswith("check_grad_overflow"):
+                harmless.append(path)
+            else:
+                untested.append(path.removesuffix(".enabled"))
+        return list(dict.fromkeys(harmless)), untested
+
+
+def name_of_dtype(dtype: Any) -> str | None:
+    return None if dtype is None else str(dtype).removeprefix("torch.")

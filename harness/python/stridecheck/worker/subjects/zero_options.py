@@ -61,5 +61,10 @@ TOP_OPTIONS = [
 CALL_OPTIONS = [
     Option("zero_init", [True], THREE),
     Option("manual_boundary", [True], ["accumulation", "!managed_gradient_accumulation=false"]),
+    # Accelerate and the trainers on it divide the loss themselves, and pass scale_wrt_gas=False.
+    Option("caller_divides_loss", [True], ["accumulation"]),
+    # These two use what DeepSpeed offers for logging. An unmanaged engine has its gradients only within step().
+    Option("read_gradients", [True], ["!managed_gradient_accumulation=false"]),
+    Option("read_norm", [True], []),
 ]
 OWN_OPTIMIZER = Option("own_optimizer", [True], ["adaptive"])

@@ -14,7 +14,9 @@ inline constexpr Dimension compute_dtype_dimension{
     .name = "dtype",
     .draw =
         [](TrainingDraw& draw) {
-          const bool has_16_bits = draw.leaning("loss-scaling", 70, 50);
+          // Few cases are run of the user's own model, and nearly everyone trains in 16 bits.
+          const bool has_16_bits =
+              draw.drawn.subject.own_model ? draw.choices.percent(75) : draw.leaning("loss-scaling", 70, 50);
           draw.drawn.dtype = draw.maybe_one_of(draw.spec.compute_dtypes, has_16_bits).value_or(Dtype::float32);
         },
     .normalise =
@@ -36,6 +38,49 @@ inline constexpr Dimension compute_dtype_dimension{
           if (!has_float16 && !has_bfloat16) lacked.push_back({"half_precision"});
           if (!has_float16) lacked.push_back({"float16"});
           if (!has_bfloat16) lacked.push_back({"bfloat16"});
+        },
+};
+
+inline constexpr Dimension autocast_dimension{
+    .name = "autocast",
+    .draw =
+        [](TrainingDraw& draw) {
+          const auto& survey = draw.drawn.subject.own_model;
+          draw.drawn.autocast = survey && survey->runs_under_autocast && draw.choices.percent(50);
+        },
+    .normalise = [](TrainingCase& c) { c.autocast = c.autocast && trains_own_model(c) && c.dtype != Dtype::float32; },
+    .features =
+        [](TrainingFeatures& features, const TrainingCase& drawn) {
+          features.add(drawn.autocast, "autocast", [](TrainingCase& c) { c.autocast = false; });
+        },
+    .is_optional = true,
+};
+
+/// What stays in float32 inside a 16-bit model. A generated model has `mixed_dtypes` for its parameters.
+inline constexpr Dimension float32_parts_dimension{
+    .name = "float32 parts",
+    .draw =
+        [](TrainingDraw& draw) {
+          const auto& survey = draw.drawn.subject.own_model;
+          draw.drawn.float32_buffers =
+              survey ? survey->runs_with_float32_buffers && draw.choices.percent(50) : draw.choices.percent(25);
+          // The survey has tried each of the two alone.
+          draw.drawn.float32_norms = survey && survey->runs_with_float32_norms && draw.spec.mixed_dtypes &&
+                                     !draw.drawn.float32_buffers && draw.choices.percent(30);
+        },
+    .normalise =
+        [](TrainingCase& c) {
+          if (c.dtype == Dtype::float32 || c.autocast) c.float32_buffers = c.float32_norms = false;
+          if (!trains_own_model(c)) c.float32_norms = false;
+        },
+    .features =
+        [](TrainingFeatures& features, const TrainingCase& drawn) {
+          features.add(drawn.float32_buffers, "float32_buffers", [](TrainingCase& c) { c.float32_buffers = false; });
+          features.add(drawn.float32_norms, "float32_norms", [](TrainingCase& c) { c.float32_norms = false; });
+        },
+    .lacks =
+        [](const EngineSpec& spec, Conditions& lacked) {
+          if (!spec.mixed_dtypes) lacked.push_back({"float32_norms"});
         },
 };
 
@@ -67,7 +112,7 @@ inline constexpr Dimension gradient_dtypes_dimension{
 };
 
 inline bool has_16_bit_parameters(const TrainingCase& drawn) {
-  if (trains_own_model(drawn)) return item_size(drawn.dtype) == 2;
+  if (trains_own_model(drawn)) return item_size(drawn.dtype) == 2 && !drawn.autocast;
   return std::ranges::any_of(drawn.layers, [&](const Layer& layer) { return item_size(dtype_in(drawn, layer)) == 2; });
 }
 

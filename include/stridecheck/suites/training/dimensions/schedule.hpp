@@ -103,6 +103,7 @@ inline void normalise_schedule(TrainingCase& drawn) {
   }
   for (int index = 0; Step& step : drawn.steps) {
     if (step.micro_batches == drawn.accumulation) step.micro_batches.reset();
+    if (!trains_own_model(drawn)) step.loss_factor = 1;
     const int shares = data_size_at(drawn, index);
     const int window = window_at(drawn, index++);
     std::erase_if(step.unused, [&](const Unused& unused) {
@@ -181,7 +182,11 @@ inline void add_unused_features(TrainingFeatures& features, const TrainingCase& 
 }
 
 inline void add_schedule_features(TrainingFeatures& features, const TrainingCase& drawn) {
-  features.add(drawn.steps.size() > 1, "several_steps", [](TrainingCase& c) { c.steps.resize(1); });
+  features.add(drawn.steps.size() > 1, "several_steps", [](TrainingCase& c) {
+    // The last factor is kept, because a fault may show only under it.
+    c.steps.front().loss_factor = c.steps.back().loss_factor;
+    c.steps.resize(1);
+  });
   add_window_features(features, drawn);
   add_spike_features(features, drawn);
   add_unused_features(features, drawn);

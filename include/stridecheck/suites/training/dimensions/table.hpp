@@ -1,37 +1,23 @@
 #pragma once
 
-#include <algorithm>
 #include <stridecheck/suites/training/dimensions/mesh.hpp>
 #include <stridecheck/suites/training/dimensions/model.hpp>
 #include <stridecheck/suites/training/dimensions/optimizer.hpp>
+#include <stridecheck/suites/training/dimensions/pins.hpp>
 #include <stridecheck/suites/training/dimensions/precision.hpp>
 #include <stridecheck/suites/training/dimensions/schedule.hpp>
 #include <vector>
 
 namespace stridecheck::detail {
 
-/// Overwrites what has been drawn so far with what the spec pins, as a user's config file does.
-inline void apply_pins(TrainingDraw& draw) {
-  if (draw.spec.pinned.empty()) return;
-  TrainingCase& drawn = draw.drawn;
-  if (draw.spec.pinned.contains("scaling")) drawn.scaling = draw_scaling(draw.choices);
-  Json members = write_value(drawn);
-  members.merge_patch(draw.spec.pinned);
-  const SubjectOfCase subject = drawn.subject;
-  drawn = read_value<TrainingCase>({members, "the pinned settings"});
-  drawn.subject = subject;
-  if (drawn.scaling) drawn.scaling->initial = std::max(drawn.scaling->initial, drawn.scaling->minimum);
-  if (drawn.optimizer != Optimizer::sgd) drawn.learning_rate = std::min(drawn.learning_rate, 0.125);
-}
-
 /// Every dimension but the engine's own options. They are drawn and normalised in this order. They are repaired and
 /// shrunk in the reverse order, since fewer steps and layers make every later run cheaper.
 inline const std::vector<Dimension>& training_dimensions() {
   static const std::vector<Dimension> table = [] {
-    std::vector rows{compute_dtype_dimension, gradient_dtypes_dimension, master_weights_dimension, groups_dimension,
-                     accumulation_dimension};
+    std::vector rows{compute_dtype_dimension,  autocast_dimension, gradient_dtypes_dimension,
+                     master_weights_dimension, groups_dimension,   accumulation_dimension};
     rows.insert(rows.end(), optimizer_dimensions.begin(), optimizer_dimensions.end());
-    rows.insert(rows.end(), {loss_scaling_dimension, Dimension{.name = "pins", .draw = apply_pins}, mesh_dimension,
+    rows.insert(rows.end(), {loss_scaling_dimension, pins_dimension, float32_parts_dimension, mesh_dimension,
                              model_sizes_dimension, starting_values_dimension, layers_dimension, schedule_dimension,
                              sparse_gradients_dimension, bad_input_dimension});
     return rows;

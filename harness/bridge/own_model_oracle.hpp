@@ -1,0 +1,145 @@
+#pragma once
+
+// Judges a case that trains the user's own model.
+//
+// Invariants:
+// - The reference takes each step's gradient at the weights that the engine had before that step, so a rounding in one
+//   step does not blur the next. Its own master weights go on from step to step, so an error that piles up still shows.
+// - Where every forward pass of the engine gave the reference's very bits, only the backward passes and the sums can
+//   round in other ways. The perturbed runs then leave the weights alone, which gives far tighter bounds in 16 bits.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "oracles.hpp"
+
+namespace stridecheck::program {
+
+class OwnModelOracle final : public detail::Oracle {
+ public:
+  OwnModelOracle(HostPtr host, bool is_joined, bool leaves_out_parameters)
+      : host_(std::move(host)), is_joined_(is_joined), leaves_out_parameters_(leaves_out_parameters) {}
+
+  /// An engine may have to be told that some parameter goes unused, which only the reference can say of these batches.
+  [[nodiscard]] std::string request(const detail::AnyCase& any, const detail::Setting& setting) const override {
+    const auto& drawn = any.as<TrainingCase>();
+    Json plan = plan_json(drawn, setting.device);
+    plan["own_model_leaves_out_parameters"] =
+        leaves_out_parameters_ || first_run(drawn).notes.at("leaves_out_parameters") == true;
+    return plan_request("train", std::move(plan), /*on_one_device=*/false);
+  }
+
+  [[nodiscard]] detail::Comparer run_reference(const detail::AnyCase& any,
+                                               const detail::Setting& /*setting*/) const override {
+    const auto& drawn = any.as<TrainingCase>();
+    return [this, &drawn, first = first_run(drawn)](const detail::HostObservations& observations) {
+      return with_warnings(compare(drawn, first, observations), observations);
+    };
+  }
+
+ private:
+  /// The engine's weights before its second step, its third and so on, for as long as they are whole and finite.
+  struct StartingPoints {
+    int count = 0;
+    std::string bytes{};
+    bool are_the_references = true;
+  };
+
+  [[nodiscard]] Json request_for_reference(const TrainingCase& drawn) const {
+    Json request = reference_request(drawn, host_->device());
+    request["is_joined"] = is_joined_;
+    return request;
+  }
+
+  /// The plain run from the reference's own weights. The last one is kept, since a case is often run several times.
+  [[nodiscard]] const detail::HostObservation& first_run(const TrainingCase& drawn) const {
+    if (last_case_ != drawn) {
+      last_run_ = host_->ask_reference(request_for_reference(drawn));
+      last_case_ = drawn;
+    }
+    return last_run_;
+  }
+
+  /// The user's loss may be computed in the case's dtype, where a generated one is in float32.
+  [[nodiscard]] detail::ModelOutline outline(const TrainingCase& drawn) const {
+    detail::ModelOutline model{.loss_dtype = drawn.dtype, .is_joined = is_joined_};
+    for (const Json& parameter : host_->about()["parameters"]) {
+      const std::size_t place = model.parameters.size();
+      model.parameters.push_back({.name = parameter.at("name"),
+                                  .owner = place,
+                                  .frozen = parameter.at("frozen"),
+                                  .group = static_cast<int>(place) % drawn.groups});
+    }
+    return model;
+  }
+
+  static bool have_same_bytes(const detail::HostTensor& one, const detail::HostTensor& other) {
+    return other.defined() && std::ranges::equal(one.bytes(), other.bytes());
+  }
+
+  static StartingPoints starting_points(const TrainingCase& drawn, std::size_t places,
+                                        const detail::EngineResults& results, const detail::HostObservation& first) {
+    StartingPoints points;
+    for (std::size_t snapshot = 1; snapshot < drawn.steps.size(); ++snapshot) {
+      std::string bytes;
+      for (std::size_t place = 0; place < places; ++place) {
+        const detail::HostTensor like = first.tensors.at(detail::observed_name(0, "weight", place));
+        const detail::HostTensor weight = results.whole_weight(snapshot, place, like).tensor;
+        const bool is_usable = weight.defined() && weight.dtype() == like.dtype() &&
+                               std::isfinite(detail::largest_magnitude(weight.numbers()));
+        if (!is_usable) return points;
+        bytes.append(reinterpret_cast<const char*>(weight.bytes().data()), weight.bytes().size());
+        if (!have_same_bytes(weight, first.find(detail::observed_name(snapshot, "weight", place))))
+          points.are_the_references = false;
+      }
+      points.bytes += bytes;
+      ++points.count;
+    }
+    return points;
+  }
+
+  /// Both sides note a digest of what each step's forward passes gave. The reference notes none that cannot agree.
+  static bool has_same_forward_passes(const detail::EngineResults& results, const detail::HostObservation& plain) {
+    const Json& by_step = plain.notes.at("forward_digests");
+    for (std::size_t step = 0; step < by_step.size(); ++step) {
+      for (const int rank : results.returned(step + 1)) {
+        const auto share = static_cast<std::size_t>(results.mesh_of(step + 1).data_index(rank));
+        if (by_step[step].at(share) != results.report_of(rank, step + 1).value("forward_digest", Json())) return false;
+      }
+    }
+    return !by_step.empty();
+  }
+
+  [[nodiscard]] Outcome compare(const TrainingCase& drawn, const detail::HostObservation& first,
+                                const detail::HostObservations& observations) const {
+    detail::ModelOutline model = outline(drawn);
+    const detail::EngineResults results(drawn, model, observations);
+    const StartingPoints points = starting_points(drawn, model.parameters.size(), results, first);
+    Json request = request_for_reference(drawn);
+    request["starting_points"] = points.count;
+    detail::HostObservation plain = points.are_the_references ? first : host_->ask_reference(request, points.bytes);
+    request["has_same_forward_passes"] = has_same_forward_passes(results, plain);
+    model.run_for_terms = [host = host_, request, bytes = points.bytes](std::size_t place) {
+      Json with_terms = request;
+      with_terms["terms_of"] = place;
+      return host->ask_reference(with_terms, bytes);
+    };
+    auto runs = std::make_shared<const detail::ReferenceRuns>(
+        std::move(plain), perturbing(host_, request, points.bytes), detail::ReferenceRuns::Nudges::typical);
+    return detail::compare_training(drawn, std::move(model), std::move(runs), observations);
+  }
+
+  HostPtr host_;
+  bool is_joined_;
+  bool leaves_out_parameters_;
+  mutable std::optional<TrainingCase> last_case_;
+  mutable detail::HostObservation last_run_;
+};
+
+}  // namespace stridecheck::program

@@ -1,0 +1,68 @@
+#pragma once
+
+// Finds an error that all of a tensor's elements share, though it is too small to show in any one of them.
+//
+// Invariants:
+// - The change is the reference's tensor less its origin. The origin of a gradient is zero, and that of a weight is
+//   its first value.
+// - The slope of another result is the part of its error that lies along the change, as a share of the change. So a
+//   gradient that is 2% too large has the slope 0.02, while roundings of either sign mostly cancel.
+// - The limit joins a floor and a spread, as the two sides of a right triangle.
+// - The floor is the slope of two roundings that all go the same way, as when a constant factor is itself rounded.
+// - The spread is six times the root mean square of the perturbed runs' slopes.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <iomanip>
+#include <stridecheck/judge/bounds.hpp>
+#include <stridecheck/judge/numbers.hpp>
+#include <string>
+#include <utility>
+
+namespace stridecheck::detail {
+
+/// It is a `RightValues::check_whole`, and refers to the runs.
+class SlopeCheck {
+ public:
+  /// `origin` is not defined for a gradient. `roundoff` is that of the narrowest dtype on the gradient's way.
+  SlopeCheck(const ReferenceRuns& runs, std::string name, HostTensor origin, double roundoff)
+      : runs_(&runs), name_(std::move(name)), origin_(std::move(origin)), roundoff_(roundoff) {}
+
+  std::string operator()(const HostTensor& got) const {
+    constexpr double margin = 6;
+    const HostTensor right = runs_->plain().tensors.at(name_);
+    const Numbers centre = right.numbers();
+    const Numbers change = origin_.defined() ? minus(centre, origin_.numbers()) : centre;
+    const double squares = dot(change, change);
+    const auto slope_of = [&](const Numbers& other) { return dot(minus(other, centre), change) / squares; };
+    const double slope = slope_of(got.numbers());
+
+    double rounded_together = 0;
+    for (std::size_t i = 0; i < centre.size(); ++i) rounded_together += std::abs(centre[i] * change[i]);
+    const double floor = 2 * std::max(roundoff_, unit_roundoff(right.dtype()) * rounded_together / squares);
+    double limit = floor;
+    double mean_square = 0;
+    // Each run can only raise the limit. A slope or a limit that is NaN, as where nothing changes, shows nothing.
+    for (int number = 0; std::abs(slope) > limit; ++number) {
+      if (number == ReferenceRuns::perturbed_count) return problem(slope, limit);
+      mean_square += std::pow(slope_of(runs_->perturbed_numbers(name_, number)), 2) / ReferenceRuns::perturbed_count;
+      limit = std::hypot(floor, margin * std::sqrt(mean_square));
+    }
+    return "";
+  }
+
+ private:
+  [[nodiscard]] std::string problem(double slope, double limit) const {
+    return cat(std::setprecision(2), "as a whole, ", origin_.defined() ? "its change" : "it", " is ",
+               std::abs(slope) * 100, "% too ", slope > 0 ? "large" : "small", ", and rounding explains ", limit * 100,
+               '%');
+  }
+
+  const ReferenceRuns* runs_;
+  std::string name_;
+  HostTensor origin_;
+  double roundoff_;
+};
+
+}  // namespace stridecheck::detail

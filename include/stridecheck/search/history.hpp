@@ -1,0 +1,119 @@
+#pragma once
+
+// Finds the earlier cases that a failure needs, where fresh ranks do not show it.
+//
+// Invariants:
+// - A history is always run from fresh ranks, so what it shows depends on nothing else.
+// - Each step keeps the symptom. It makes the history shorter, or puts the failing case in place of all the others.
+// - A failure that its whole history does not bring back twice in a row has none, and is left to be a flaky finding.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <stridecheck/search/case_with_history.hpp>
+#include <stridecheck/search/symptom.hpp>
+#include <stridecheck/search/trials.hpp>
+#include <stridecheck/support/clock.hpp>
+#include <utility>
+
+namespace stridecheck::detail {
+
+/// Runs a case's history and then the case, all in the same fresh ranks.
+inline Outcome run_after_history(const Executor& execute, const AnyCase& drawn, Patience patience) {
+  const Outcome broken{.verdict = Verdict::inconclusive,
+                       .summary = "not run: the cases of its history did not all run in the same ranks",
+                       .ran = false};
+  Ranks ranks = Ranks::fresh;
+  for (const auto& [earlier, times] : drawn.history()) {
+    const bool is_the_same_case = earlier->json() == drawn.json();
+    for (std::int64_t time = 0; time < times; ++time) {
+      Outcome outcome = execute(*earlier, Patience::patient, ranks);
+      if (!outcome.ran || (ranks != Ranks::fresh && outcome.in_fresh_ranks)) return broken;
+      ranks = Ranks::any;
+      // The case has failed sooner than it had to, which may have ended the ranks.
+      if (is_the_same_case && is_failure(outcome.verdict, /*strict=*/false)) return outcome;
+    }
+  }
+  Outcome outcome = execute(drawn, patience, ranks);
+  return outcome.in_fresh_ranks ? broken : outcome;
+}
+
+/// The same executor, for cases with a history too.
+inline Executor with_histories(Executor execute) {
+  return [execute = std::move(execute)](const AnyCase& drawn, Patience patience, Ranks ranks) {
+    if (drawn.history().empty()) return execute(drawn, patience, ranks);
+    Outcome outcome = run_after_history(execute, drawn, patience);
+    outcome.in_fresh_ranks = true;
+    return outcome;
+  };
+}
+
+class HistoryFinder {
+ public:
+  HistoryFinder(const Trials& trials, const Trial& failure)
+      : trials_(trials), last_(failure.drawn), symptom_(Symptom::of(failure.outcome)) {
+    for (const CasePtr& earlier : failure.outcome.earlier_cases) history_.push_back({earlier});
+  }
+
+  /// The failure as a case with a history, if it is one.
+  std::optional<Trial> find() {
+    // A case file could not hold many more.
+    constexpr std::size_t most_stored = 1000;
+    const History whole = history_;
+    const std::int64_t length = std::ssize(whole);
+    // Most such faults only count calls or leak, and then the failing case can stand for all the others. It may make
+    // fewer calls than they did.
+    const bool only_counts = try_history({{last_, length}}) || try_history({{last_, 4 * length}});
+    if (!only_counts && !try_history(whole)) return std::nullopt;
+    until_ = now() + most_seconds;
+    remove_cases();
+    lower_counts();
+    if (history_.size() > most_stored || !try_history(history_)) return std::nullopt;
+    return failure_;
+  }
+
+ private:
+  static constexpr double most_seconds = 120;
+
+  bool try_history(History history) {
+    Trial trial{after_history(history, last_)};
+    trial.outcome = trials_.run(*trial.drawn, patience_for(symptom_.verdict), Ranks::fresh);
+    if (!symptom_.shows_in(trial.outcome)) return false;
+    history_ = std::move(history);
+    failure_ = std::move(trial);
+    return true;
+  }
+
+  /// Leaves out each half, then each quarter, and so on down to single cases.
+  void remove_cases() {
+    for (std::ptrdiff_t run = std::ssize(history_) / 2; run > 0; run /= 2) {
+      for (std::ptrdiff_t first = 0; first < std::ssize(history_) && now() < until_;) {
+        History shorter = history_;
+        shorter.erase(shorter.begin() + first, shorter.begin() + std::min(first + run, std::ssize(shorter)));
+        if (shorter.empty() || !try_history(std::move(shorter))) first += run;
+      }
+    }
+  }
+
+  /// Finds each case's lowest count by bisection.
+  void lower_counts() {
+    for (std::size_t index = 0; index < history_.size(); ++index) {
+      for (std::int64_t too_few = 0; too_few + 1 < history_[index].times && now() < until_;) {
+        History shorter = history_;
+        const std::int64_t middle = (too_few + history_[index].times) / 2;
+        shorter[index].times = middle;
+        if (!try_history(std::move(shorter))) too_few = middle;
+      }
+    }
+  }
+
+  const Trials& trials_;
+  CasePtr last_;
+  Symptom symptom_;
+  History history_;
+  Trial failure_;
+  double until_ = never;
+};
+
+}  // namespace stridecheck::detail
