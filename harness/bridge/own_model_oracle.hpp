@@ -5,8 +5,8 @@
 // Invariants:
 // - The reference takes each step's gradient at the weights that the engine had before that step, so a rounding in one
 //   step does not blur the next. Its own master weights go on from step to step, so an error that piles up still shows.
-// - Where every forward pass of the engine gave the reference's very bits, only the backward passes and the sums can
-//   round in other ways. The perturbed runs then leave the weights alone, which gives far tighter bounds in 16 bits.
+// - Where every forward or backward pass of the engine gave the reference's very bits, the perturbed runs leave those
+//   passes as they are. That gives far tighter bounds in 16 bits.
 
 #include <algorithm>
 #include <cmath>
@@ -104,13 +104,16 @@ class OwnModelOracle final : public detail::Oracle {
     return points;
   }
 
-  /// Both sides note a digest of what each step's forward passes gave. The reference notes none that cannot agree.
-  static bool has_same_forward_passes(const detail::EngineResults& results, const detail::HostObservation& plain) {
-    const Json& by_step = plain.notes.at("forward_digests");
+  /// Both sides note a digest of each step's "forward" and "backward" passes. The reference notes none that cannot
+  /// agree.
+  static bool has_same_passes(const std::string& direction, const detail::EngineResults& results,
+                              const detail::HostObservation& plain) {
+    const Json& by_step = plain.notes.at("digests");
     for (std::size_t step = 0; step < by_step.size(); ++step) {
       for (const int rank : results.returned(step + 1)) {
         const auto share = static_cast<std::size_t>(results.mesh_of(step + 1).data_index(rank));
-        if (by_step[step].at(share) != results.report_of(rank, step + 1).value("forward_digest", Json())) return false;
+        const Json of_engine = results.report_of(rank, step + 1).at("digests").value(direction, Json());
+        if (of_engine.is_null() || of_engine != by_step[step].at(share).value(direction, Json())) return false;
       }
     }
     return !by_step.empty();
@@ -124,7 +127,9 @@ class OwnModelOracle final : public detail::Oracle {
     Json request = request_for_reference(drawn);
     request["starting_points"] = points.count;
     detail::HostObservation plain = points.are_the_references ? first : host_->ask_reference(request, points.bytes);
-    request["has_same_forward_passes"] = has_same_forward_passes(results, plain);
+    for (const char* direction : {"forward", "backward"}) {
+      if (has_same_passes(direction, results, plain)) request["same_passes"].push_back(direction);
+    }
     model.run_for_terms = [host = host_, request, bytes = points.bytes](std::size_t place) {
       Json with_terms = request;
       with_terms["terms_of"] = place;

@@ -50,13 +50,19 @@ void add_tolerances(Json& script, const HostPtr& host, const TrainingCase& drawn
   const detail::ModelOutline model = detail::outline_of_generated(drawn);
   const detail::TrainingRequirements right(drawn, model, runs);
   script["last_step"] = right.snapshots() - 1;
-  for (std::size_t step = 1; step < right.snapshots() && !model.exact_weights; ++step) {
-    add_loss_tolerances(script["tolerances"], drawn, right, step);
+  Json& tolerances = script["tolerances"];
+  for (std::size_t step = 1; step < right.snapshots(); ++step) {
+    if (!model.exact_weights) add_loss_tolerances(tolerances, drawn, right, step);
+    if (right.report(step).at("skipped") == false)
+      tolerances[cat("step ", step, " gradient_norm[0]")] = tolerances_json(right.gradient_norm(step), false);
     for (std::size_t place = 0; place < model.parameters.size(); ++place) {
-      const detail::Requirement weight = right.weight(step, place);
-      if (weight.right.full_bound)
-        script["tolerances"][cat("step ", step, " weights[", place, ']')] =
-            tolerances_json(weight.right, is_complex(weight.dtypes.front()));
+      const auto add = [&](const char* what, const detail::RightValues& values) {
+        if (!values.full_bound) return;
+        const bool has_two_parts = is_complex(model.parameters[place].dtype.value());
+        tolerances[cat("step ", step, ' ', what, '[', place, ']')] = tolerances_json(values, has_two_parts);
+      };
+      add("gradients", right.gradient(step, place).right);
+      add("weights", right.weight(step, place).right);
     }
   }
 }

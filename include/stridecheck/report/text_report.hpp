@@ -154,7 +154,8 @@ inline void write_sensitivity(std::ostream& out, const Result& result) {
   for (const auto& [dtype, by_parameter] : result.sensitivity) {
     const SensitivitySummary summary = summary_of(by_parameter);
     const std::string worst = cat(summary.worst * 100, "% or less, with the worst in ", summary.worst_parameter);
-    write_row(out, dtype, {summary.worst > 0 ? worst : "none would have"});
+    write_row(out, dtype, {summary.worst > 0 ? worst : "none would have, in any parameter"});
+    if (summary.worst == 0) continue;
     std::vector<std::string> unseen;
     for (const std::string& parameter : summary.unseen) {
       const double error = by_parameter.at(parameter);

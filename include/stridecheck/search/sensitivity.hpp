@@ -43,11 +43,12 @@ class SensitivityMeter {
  private:
   static constexpr std::array errors{1.0, 0.5, 0.2, 0.1, 0.05, 0.03, 0.02, 0.015, 0.01, 0.005, 0.002, 1e-3, 1e-4, 1e-5};
 
-  /// The cases of a kind that are measured are numbers 1, 2, 4 and so on while the parameter is unseen, and then
+  /// The cases of a kind that are measured are numbers 1, 2, 3, 4, 8 and so on while the parameter is unseen, and then
   /// numbers 1, 16, 256 and so on.
   bool is_due(const GradientProbe& probe, double best) {
     const std::uint64_t number = ++counts_[{probe.dtype, probe.parameter, probe.kind_of_case}];
-    return std::has_single_bit(number) && (best > largest_seen_error || std::countr_zero(number) % 4 == 0);
+    if (best > largest_seen_error) return number == 3 || std::has_single_bit(number);
+    return std::has_single_bit(number) && std::countr_zero(number) % 4 == 0;
   }
 
   std::map<std::array<std::string, 3>, std::uint64_t> counts_;

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
+from .digests import PassRecorder
 from .errors import Unusable
 from .model import Model
 from .observation import DTYPES
@@ -44,7 +45,7 @@ class OwnModel(Model):
             for seeds in step
             for seed in seeds
         }
-        self.output_sums: list[torch.Tensor] = []
+        self.passes = PassRecorder()
         plan.groups = [index % len(plan.learning_rates) for index in range(len(list(self.parameters())))]
         plan.elements = sum(parameter.numel() for parameter in self.parameters())
 
@@ -55,29 +56,14 @@ class OwnModel(Model):
         return self.loss_on(self.data(batch)) * self.loss_factors.get(batch, 1)
 
     def loss_on(self, data: Any) -> torch.Tensor:
-        with torch.nn.modules.module.register_module_forward_hook(self.note_output):
+        with torch.nn.modules.module.register_module_forward_hook(self.passes.note_output):
             if self.plan.autocast_dtype is None:
                 loss = self.loss(self.layers[0], data)
             else:
                 with torch.autocast(self.plan.device, getattr(torch, self.plan.autocast_dtype)):
                     loss = self.loss(self.layers[0], data)
-        self.note_output(self, data, loss)
+        self.passes.note_output(self, data, loss)
         return loss.float()
-
-    def note_output(self, module: nn.Module, inputs: Any, output: Any) -> None:
-        if torch.compiler.is_compiling():
-            return
-        for leaf in tree_leaves(output):
-            if type(leaf) is torch.Tensor and leaf.requires_grad and leaf.is_floating_point() and not leaf.is_sparse:
-                self.output_sums.append(leaf.detach().sum(dtype=torch.float64).to(self.plan.device))
-
-    def take_forward_digest(self) -> int | None:
-        """A number that is the same for two models only if their modules gave the same outputs since the last call.
-
-        It is taken over a set, because an engine's wrapper gives the output of what it wraps a second time.
-        """
-        sums, self.output_sums = self.output_sums, []
-        return hash(frozenset(torch.stack(sums).tolist())) if sums else None
 
     def data(self, batch: int) -> Any:
         seed_generators(batch)
@@ -142,9 +128,9 @@ def comparable_buffers(module: nn.Module) -> dict[str, torch.Tensor]:
 def with_own_state(reports: Iterable[dict[str, Any]], models: list[OwnModel]) -> Iterator[dict[str, Any]]:
     """Adds to each of an engine's reports what the last of the models has to tell."""
     for snapshot, report in enumerate(reports):
-        state: dict[str, Any] = {"forward_digest": models[-1].take_forward_digest()}
+        state: dict[str, Any] = {"digests": models[-1].passes.take_digests()}
         # An engine that has not called the model trains a copy, so the buffers of this one say nothing.
-        if snapshot == 0 or state["forward_digest"] is not None:
+        if snapshot == 0 or state["digests"]:
             buffers = comparable_buffers(models[-1]).values()
             state["buffers"] = [each.full_tensor() if hasattr(each, "full_tensor") else each for each in buffers]
         yield report | state

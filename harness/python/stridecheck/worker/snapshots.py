@@ -48,7 +48,7 @@ def notes_of(report: dict[str, Any]) -> dict[str, Any]:
         "skipped": bool(report.get("skipped")),
         "has_gradients": "gradients" in report,
         "has_buffers": "buffers" in report,
-        "forward_digest": report.get("forward_digest"),
+        "digests": report.get("digests", {}),
         **numbers,
     }
 

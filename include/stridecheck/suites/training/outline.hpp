@@ -124,9 +124,9 @@ class TrainingRequirements {
   [[nodiscard]] Requirement own_buffer(std::size_t snapshot, std::size_t data_index, std::size_t index) const {
     const std::string name = observed_name(snapshot, cat("buffer/", model_.is_joined ? 0 : data_index), index);
     const HostTensor slack = runs_.plain().find(observed_name(snapshot, "buffer slack", index));
-    return {.name = observed_name(snapshot, "buffer", index),
-            .right = runs_.within_rounding(name, runs_.plain().tensors.at(name).dtype(), {}, slack),
-            .in_real_numbers = true};
+    RightValues right{runs_.plain().tensors.at(name)};
+    if (is_floating(right.value.dtype())) right = runs_.within_rounding(name, right.value.dtype(), {}, slack);
+    return {.name = observed_name(snapshot, "buffer", index), .right = std::move(right), .in_real_numbers = true};
   }
 
   /// It is not defined if the step has no gradient for the place.

@@ -5,9 +5,10 @@ and its dropout masks must stay the same. So it rounds by itself, and only has t
 
 - The loss gets a factor that is no power of two, which is taken out of the gradients again. That changes every rounding
   of the backward pass.
-- The weights are nudged before each batch, which changes every rounding of the forward pass. That is left out where
-  the engine's forward passes are known to have given the same bits.
+- The weights are nudged before each batch, which changes every rounding of the forward pass.
 - Sums of gradients are nudged by as much as they usually round. The largest possible nudge would hide an error of 2%.
+
+Each of the first two is left out where the engine's passes are known to have given the same bits.
 """
 
 import math
@@ -24,7 +25,7 @@ from .sums import ByWeight, StepSums
 from .weight import Weight
 
 # A sum's usual error is this share of the largest that one rounding can make, times the root of their number.
-USUAL_SHARE = 1 / 3
+USUAL_SHARE = 1 / 4
 
 # Adam makes a whole step of the sign of a gradient that is nearly zero. An engine may get the other sign where no
 # sample does, so Adam's input is moved both ways, by so many roundings.
@@ -34,9 +35,12 @@ ROUNDINGS_BEFORE_ADAM = 16
 class OwnPerturbedRun(PerturbedRun):
     def __init__(self, request: dict[str, Any], attached: memoryview, build_own_model: Build | None) -> None:
         super().__init__(request, attached, build_own_model)
-        self.has_same_forward_passes: bool = request.get("has_same_forward_passes", False)
+        self.has_same_forward_passes = "forward" in request.get("same_passes", [])
         self.signs = GeneratorSigns(self.number)
-        self.loss_factor = random.Random(self.number).uniform(0.5, 1)
+        # A parameter's own gradient is in no digest, and is summed in float32. In 16 bits that order does not show.
+        is_narrow = all(weight.compute_dtype != torch.float32 for weight in self.weights)
+        keeps_backward_passes = is_narrow and self.has_same_forward_passes and "backward" in request["same_passes"]
+        self.loss_factor = 1 if keeps_backward_passes else random.Random(self.number).uniform(0.5, 1)
         # What moves a whole tensor goes one way in one run, and the other way in the next.
         self.direction = 1 if self.number % 2 else -1
         self.amplitudes_before_adam: ByWeight = {}
@@ -57,10 +61,10 @@ class OwnPerturbedRun(PerturbedRun):
         shares = len(sums.losses) * self.joined_shares
         for weight, gradient in sums.gradients.items():
             magnitudes = sums.magnitudes[weight]
-            # An element may have come out of cancellation, so it may err as much as the parameter's others do.
+            # An element may have come out of cancellation, so its error also grows with the parameter's others.
             is_reached = magnitudes > 0
             usual_size = (magnitudes.square().sum() / is_reached.sum().clamp_min(1)).sqrt()
-            sizes = magnitudes + usual_size * is_reached
+            sizes = magnitudes + usual_size * is_reached / 4
             roundoff = max(map(relative_rounding, weight.gradient_dtypes)) / 2
             rounding = sizes * (roundoff * USUAL_SHARE * math.sqrt(additions))
             # Underflow takes every element toward zero, the more so in an engine that divides before it adds.
@@ -70,7 +74,7 @@ class OwnPerturbedRun(PerturbedRun):
             sums.gradients[weight] = gradient + outward * (rounding * signs_by_value(gradient, self.number) + underflow)
             if self.plan.optimizer != "sgd":
                 # Another forward pass may also reach an element that this one did not.
-                sizes = sizes if self.has_same_forward_passes else magnitudes + usual_size
+                sizes = magnitudes + (usual_size * is_reached if self.has_same_forward_passes else usual_size)
                 roundoff = max(roundoff, relative_rounding(weight.compute_dtype) / 2)
                 amplitude = sizes * (roundoff * ROUNDINGS_BEFORE_ADAM) + 4 * underflow.abs()
                 self.amplitudes_before_adam[weight] = amplitude / (self.scale.value * shares)

@@ -90,7 +90,7 @@ class PlainRun(Run):
             batches = [batch for of_share in self.plan.steps[step] for batch in of_share]
             overflows = not all(all(map(is_finite, self.run_batch(batch, scale)[1].values())) for batch in batches)
         if not self.is_generated:
-            self.model.take_forward_digest()
+            self.model.passes.take_digests()
         return overflows
 
     def has_diverged(self) -> bool:

@@ -67,7 +67,7 @@ class Run(abc.ABC):
             self.joined_shares = len(plan.steps[0])
             plan.steps = [[list(zip(*by_share, strict=True))] for by_share in plan.steps]
         self.buffers = BuffersByShare(self.model.layers[0], len(plan.steps[0]))
-        self.observation.notes |= {"buffers": [], "forward_digests": [], "leaves_out_parameters": False}
+        self.observation.notes |= {"buffers": [], "digests": [], "leaves_out_parameters": False}
 
     def generated_arithmetic(self) -> AbstractContextManager[object]:
         """Makes a generated model compute as this run needs."""
@@ -133,10 +133,10 @@ class Run(abc.ABC):
                 if any(weight.parameter.requires_grad and weight not in terms for weight in self.weights):
                     self.observation.notes["leaves_out_parameters"] = True
             if not self.is_generated:
-                digests.append(self.model.take_forward_digest())
+                digests.append(self.model.passes.take_digests())
         # Another module, or another shape of batch, may round its backward pass otherwise even where its outputs agree.
         if digests and self.model.is_the_engines_module and self.joined_shares == 1:
-            self.observation.notes["forward_digests"].append(digests)
+            self.observation.notes["digests"].append(digests)
         return sums
 
     def finish_step(self, sums: StepSums, skipped: bool) -> dict[str, torch.Tensor]:

@@ -13,6 +13,14 @@ from ...training import on_ranks
 from .compare import agrees
 
 
+def comparable(report: dict[str, Any]) -> dict[str, Any]:
+    """A gradient that is absent counts as zero. Anything else that is absent is not compared."""
+    if "gradients" in report:
+        pairs = zip(report["gradients"], report["weights"], strict=True)
+        report["gradients"] = [weight * 0 if gradient is None else gradient.to_dense() for gradient, weight in pairs]
+    return {key: value for key, value in report.items() if value is not None}
+
+
 def check_training(plan: Plan, script: Script, engine_class: Any, folder: str) -> bool:
     references = list(on_one_device(plan, make_model))
     results = []
@@ -24,6 +32,7 @@ def check_training(plan: Plan, script: Script, engine_class: Any, folder: str) -
             expected["losses"] = expected["losses"][plan.data_indices[dist.get_rank()]]
         if plan.has_buffers:
             expected["buffers"] = list(make_model(plan, 0).buffers())
+        got, expected = comparable(got), comparable(expected)
         for key in sorted(got.keys() & expected.keys()):
             pairs = zip(got[key], expected[key], strict=True) if type(got[key]) is list else [(got[key], expected[key])]
             results += [agrees(script, f"step {step} {key}[{index}]", *pair) for index, pair in enumerate(pairs)]
