@@ -3,6 +3,7 @@
 #include <numeric>
 #include <stridecheck/judge/bounds.hpp>
 #include <stridecheck/judge/expectations.hpp>
+#include <stridecheck/judge/numbers.hpp>
 #include <stridecheck/support/choices.hpp>
 
 using namespace stridecheck;
@@ -10,8 +11,6 @@ using namespace stridecheck::detail;
 using Catch::Matchers::ContainsSubstring;
 
 namespace {
-
-using Numbers = std::vector<double>;
 
 HostTensor vector_of(const Numbers& numbers) { return HostTensor::of_numbers({std::ssize(numbers)}, numbers); }
 

@@ -144,6 +144,18 @@ TEST_CASE("a lease knows whether its ranks are clean") {
   CHECK_FALSE(pool.lease(2).was_fresh());
 }
 
+TEST_CASE("a lasting group outlives the others, until a case fails in it") {
+  RankPool pool = puppets();
+  const auto pid = [&](int world, Ranks wanted) { return pool.run(world, "pid", {}, wanted)[0].payload; };
+  const std::string lasting = pid(2, Ranks::lasting);
+  CHECK(pid(2, Ranks::fresh) != lasting);
+  CHECK(pid(2, Ranks::any) != lasting);
+  CHECK(pid(1, Ranks::clean) != pid(3, Ranks::clean));
+  CHECK(pid(2, Ranks::lasting) == lasting);
+  pool.lease(2, Ranks::lasting).mark_failed();
+  CHECK(pid(2, Ranks::lasting) != lasting);
+}
+
 TEST_CASE("an error or a crash has its type and its place as a signature") {
   RankPool pool = puppets();
   CHECK(pool.run(2, "throw")[1].signature == "std::runtime_error saying \"no such luck\"");

@@ -76,10 +76,10 @@ struct Setup {
 using Subject = std::function<Outcome(const Toy&, Patience, Ranks)>;
 
 inline Trials trials_of(const Subject& subject, bool strict = false) {
-  return {[subject](const AnyCase& drawn, Patience patience, Ranks ranks) {
-            return subject(drawn.as<Toy>(), patience, ranks);
-          },
-          strict};
+  const auto execute = [subject](const AnyCase& drawn, Patience patience, Ranks ranks) {
+    return subject(drawn.as<Toy>(), patience, ranks);
+  };
+  return {with_histories(execute), strict};
 }
 
 inline Result search(const Subject& subject, const Setup& setup = {}) {

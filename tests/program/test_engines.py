@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+from pathlib import Path
 
 import pytest
 from conftest import SOURCE
@@ -59,7 +60,7 @@ def test_gpt2_trains_under_the_example_config(stridecheck):
 
 
 @needs("deepspeed")
-def test_a_failing_config_is_shrunk_to_the_keys_that_matter(stridecheck):
+def test_a_catalogued_fault_that_a_config_cannot_avoid_fails_the_run(stridecheck):
     config = {
         "fp16": {"enabled": True, "loss_scale": 128},
         "gradient_clipping": 0,
@@ -69,10 +70,12 @@ def test_a_failing_config_is_shrunk_to_the_keys_that_matter(stridecheck):
         "zero_optimization": {"stage3_param_persitence_threshold": 1e4},
     }
     (stridecheck.folder / "config.json").write_text(json.dumps(config))
-    options = "--subject deepspeed --config config.json --suite loss-scaling --known none --cases 1 --seed 2"
+    options = "--subject deepspeed --config config.json --suite loss-scaling --cases 1 --seed 2"
     status, report = stridecheck.report("run", *options.split())
     assert status == 1
-    assert "engine" not in report["findings"][0]["case"]
+    [finding] = [finding for finding in report["findings"] if not finding["known"]]
+    assert finding["cause"] == "deepspeed-float16-without-zero"
+    assert (finding["case"]["scaling"], finding["case"]["engine"]["prescale_gradients"]) == ({"initial": 128}, True)
     assert 'did you mean "stage3_param_persistence_threshold"' in " ".join(report["runs"][0]["notes"])
 
 
@@ -81,6 +84,7 @@ def test_a_script_exits_1_while_its_fault_is_there(stridecheck):
     expected = {
         "deepspeed-stage-0-float16": 1,
         "deepspeed-stage-0-float16.twin": 0,
+        "../findings/deepspeed-round-robin-gradients": 1,
         "gloo-all-reduce-gaps": 1,
         "gloo-all-reduce-gaps.twin": 0,
         "optimate-251-row-parallel": 1,
@@ -89,7 +93,7 @@ def test_a_script_exits_1_while_its_fault_is_there(stridecheck):
     }
     done = stridecheck("export", *(REGRESSIONS / f"{name}.json" for name in expected), "--out", "scripts")
     assert done.returncode == 0, done.stderr
-    scripts = [stridecheck.folder / f"scripts/{name}.py" for name in expected]
+    scripts = [stridecheck.folder / f"scripts/{Path(name).name}.py" for name in expected]
     statuses, outputs = run_scripts(scripts, preload=["torch._dynamo", "deepspeed"])
     assert statuses == list(expected.values()), outputs
     for script, status, output in zip(scripts, statuses, outputs, strict=True):

@@ -117,11 +117,31 @@ def test_planted_faults_get_their_verdicts_and_the_run_goes_on(stridecheck):
     assert not list(stridecheck.folder.glob("stridecheck-??????"))
 
 
-def test_a_failure_that_fresh_ranks_do_not_show_is_no_finding(stridecheck):
+def test_a_failure_that_fresh_ranks_do_not_show_replays_with_its_history(stridecheck):
     stridecheck.environment["PLANTED"] = "third_engine"
     status, report = stridecheck.report("run", "--subject", PLANTED, "--suite", "sharding", "--cases", 8, "--seed", 1)
-    assert (status, report["findings"]) == (0, [])
-    assert report["runs"][0]["unconfirmed"] > 0
+    [finding] = report["findings"]
+    assert (status, finding["trigger"], finding["flaky"]) == (1, ["history"], False)
+    assert sum(earlier["times"] for earlier in finding["history"]) == 2
+    assert report["verdicts"]["mismatch"] == report["runs"][0]["unconfirmed"] > 0
+    assert stridecheck(*shlex.split(finding["replay"])[1:]).returncode == 1
+    assert "needs earlier cases" in stridecheck("export", finding["case_file"], "--subject", "ddp").stderr
+
+
+def test_ranks_last_through_refused_and_invalid_cases_and_a_newer_name_is_tested(stridecheck):
+    (stridecheck.folder / "wears_out.py").write_text(
+        "import itertools, torch, torch.distributed as dist\n"
+        "calls = itertools.count(1)\n"
+        "def all_gather_single(output, piece):\n"
+        "    pieces = [torch.empty(piece.shape, dtype=piece.dtype) for _ in range(dist.get_world_size())]\n"
+        "    dist.all_gather(pieces, torch.empty_like(pieces[0]).copy_(piece))\n"
+        "    if next(calls) < 280:\n"
+        "        output.copy_(torch.stack(pieces).view(output.shape))\n"
+    )
+    status, report = stridecheck.report("run", *"--subject python:wears_out.py --cases 400 --seed 1".split())
+    [finding] = report["findings"]
+    assert (status, finding["operation"], finding["history"][0]["times"]) == (1, "all_gather_into_tensor", 279)
+    assert report["verdicts"]["refused"] > 0
 
 
 def test_a_fault_in_our_own_python_model_exits_2(stridecheck):
@@ -171,7 +191,8 @@ def test_a_gradient_one_percent_off_is_found_in_a_users_model(stridecheck):
         ("--subject ddp --python /no/such/python", "name another with --python"),
         ("--subject mine.py", "python:mine.py"),
         ("--model net.py:build", "add --subject"),
-        ("--subject ddp --config ds_config.json", "add --subject deepspeed"),
+        ("--subject tensor-parallel --config ds_config.json", "add --subject ddp or deepspeed"),
+        ("--subject ddp --model net.py:build --reference both", "per-rank"),
     ],
 )
 def test_what_cannot_be_run_exits_2_with_the_remedy(stridecheck, arguments, message):

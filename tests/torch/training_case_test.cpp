@@ -2,8 +2,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <set>
 #include <stridecheck/catch2.hpp>
-#include <stridecheck/judge/pattern.hpp>
-#include <stridecheck/suites/training/one_device.hpp>
+#include <stridecheck/suites/training/reference.hpp>
 #include <stridecheck/training.hpp>
 #include <subjects/libtorch/subject.hpp>
 
@@ -62,8 +61,9 @@ TEST_CASE("training draws reach every registered feature that is not for files a
   std::vector<std::string> missed;
   std::ranges::copy_if(registered, std::back_inserter(missed),
                        [&](const std::string& name) { return !seen.contains(name); });
-  // No parameter is a lazy view. The other three come only from a case file or a config file.
-  CHECK(missed == std::vector<std::string>{"bucket_size=", "overlap=false", "conjugate", "negative", "odd_scale"});
+  // No parameter is a lazy view. Two need the user's own model, and three a case file or a config file.
+  CHECK(missed == std::vector<std::string>{"bucket_size=", "overlap=false", "conjugate", "negative", "float32_norms",
+                                           "odd_scale", "autocast"});
 }
 
 TEST_CASE(
@@ -139,13 +139,28 @@ TEST_CASE("an overflow that depends on the order of a sum ends the comparison") 
   CHECK(compared_steps("65536") == 1);
 }
 
-TEST_CASE("a plain pattern is named") {
-  const Numbers right{2, -4};
-  const std::vector<Numbers> local{{1, 1}, {3, -9}};
-  CHECK_THAT(pattern_of("update", {1, -2}, right, local), ContainsSubstring("times 0.5"));
-  CHECK_THAT(pattern_of("update", {0, 0}, right, local), ContainsSubstring("no update"));
-  CHECK_THAT(pattern_of("gradient", local[1], right, local), ContainsSubstring("rank 1's local gradient"));
-  CHECK(pattern_of("gradient", {5, 1}, right, local).empty());
+TEST_CASE("no repair and no smaller case leaves what the spec pins") {
+  EngineSpec spec = Trainer::spec();
+  spec.pinned = {{"dtype", "bfloat16"}, {"accumulation", 2}, {"engine", {{"stage", 2}, {"overlap", "free"}}}};
+  std::set<bool> overlaps;
+  for_all_draws(*source_for(spec), {2}, 20, [&](const AnyCase& drawn) {
+    overlaps.insert(drawn.as<TrainingCase>().engine.contains("overlap"));
+    CHECK(contains(pinned_features(drawn), "half_precision"));
+    for (const CasePtr& member : family_of(drawn)) {
+      const auto& within = member->as<TrainingCase>();
+      CHECK((within.dtype == Dtype::bfloat16 && within.accumulation == 2 && within.option("stage", 0) == 2));
+    }
+  });
+  CHECK(overlaps.size() == 2);
+}
+
+TEST_CASE("a gradient's bound does not grow with another parameter's gradient") {
+  const auto bound_of_norm = [](const std::string& steps) {
+    const TrainingCase drawn =
+        read_training(R"("width": 3, "dtype": "bfloat16", "layers": [{"kind": "norm"}, {}], "steps": )" + steps);
+    return libtorch_reference(drawn, at::kCPU).within_rounding("1/gradient/0", drawn.dtype).full_bound().numbers();
+  };
+  CHECK(bound_of_norm(R"([{"spike": {"kind": "huge", "tensor": 1}}])") == bound_of_norm("[{}]"));
 }
 
 TEST_CASE("a training case that cannot be run as written is refused with the place and the cause") {

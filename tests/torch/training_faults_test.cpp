@@ -21,21 +21,25 @@ using namespace stridecheck::testing;
 
 namespace {
 
-std::size_t length(const Json& json, const char* list) { return json.contains(list) ? json[list].size() : 1; }
+/// The length of a list in a case. A file leaves out one that has its default, which is at most one item.
+std::size_t length(const Json& witness, const char* list) { return witness.value(list, Json::array()).size(); }
 
-/// Caught within 300 cases, with a trigger that meets the term `cause`, and shrunk to at most 3 parameters and 3 steps.
+/// An embedding case has only its table.
+std::size_t tensor_count(const Finding& finding) {
+  std::size_t count = 0;
+  for (const Json& layer : finding.witness.value("layers", Json::array())) count += layer.at("parameters").size();
+  for (const char* list : {"parameters", "gradients", "tensors"}) count += length(finding.witness, list);
+  return count;
+}
+
+/// Caught within so many cases, with a trigger that meets the term `cause`, or with none if that is empty. It is shrunk
+/// to at most 3 tensors and 3 steps.
 Finding expect(Checker check, const std::string& cause, Verdict verdict = Verdict::mismatch, std::int64_t cases = 60) {
   Finding finding = catch_fault(check, verdict, {.cases = cases});
-  CAPTURE(finding.description, finding.trigger, finding.outcome.summary, finding.outcome.details);
-  CHECK((cause.empty() || stridecheck::detail::holds({cause}, finding.trigger)));
-  std::size_t parameters = std::max({length(finding.witness, "parameters"), length(finding.witness, "gradients"),
-                                     length(finding.witness, "tensors")});
-  if (finding.operation == "train") {
-    parameters = 0;
-    for (const Json& layer : finding.witness["layers"]) parameters += layer["parameters"].size();
-  }
-  CHECK(parameters <= 3);
-  CHECK(std::max(length(finding.witness, "steps"), length(finding.witness, "actions")) <= 3);
+  CAPTURE(cause, finding.description, finding.trigger, finding.outcome.summary, finding.outcome.details);
+  CHECK((cause.empty() ? finding.trigger.empty() : stridecheck::detail::holds({cause}, finding.trigger)));
+  CHECK(tensor_count(finding) <= 3);
+  CHECK(length(finding.witness, "steps") + length(finding.witness, "actions") <= 3);
   return finding;
 }
 

@@ -23,9 +23,10 @@ TEXT = json.dumps(CLEAN, indent=2)
 
 @pytest.fixture
 def pin(tmp_path):
-    def read(content, notes=None):
-        (tmp_path / "config.json").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return pin_config(spec(), str(tmp_path / "config.json"), [] if notes is None else notes)["pinned"]
+    def read(content, notes=None, name="config.json"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        pinned = pin_config(spec(), str(tmp_path / name), [] if notes is None else notes)["pinned"]
+        return {**pinned, "engine": {name: value for name, value in pinned["engine"].items() if value != "free"}}
 
     return read
 
@@ -66,6 +67,61 @@ def test_no_key_is_dropped_in_silence(pin):
         assert part in " ".join(notes)
 
 
+def warnings_of(notes):
+    return [note for note in notes if note.startswith("warning: ")]
+
+
+@pytest.mark.parametrize(
+    ("config", "key"),
+    [
+        ({"BF16": {"enabled": True}}, "BF16"),
+        ({"fp32_allreduce": True}, "fp32_allreduce"),
+        ({"overlap_comm": True}, "zero_optimization.overlap_comm"),
+        ({"Zero_Optimization": {"stage": 3}}, "Zero_Optimization"),
+        ({"bf16.enabled": True}, "enabled"),
+        ({"zero_optimization": {"cpu_offload_use_pin_memory": True}}, "cpu_offload_use_pin_memory"),
+    ],
+)
+def test_what_deepspeed_ignores_pins_nothing_and_gets_a_warning(pin, config, key):
+    notes = []
+    assert pin(json.dumps(config), notes) == pin('{"steps_per_print": 1}')
+    [warning] = warnings_of(notes)
+    assert "DeepSpeed ignores" in warning
+    assert key in warning
+
+
+def test_what_deepspeed_would_refuse_still_runs_with_a_warning(pin):
+    notes = []
+    zero = {"stage": 2, "gradient_clipping": 3, "offload_optimizer": {"device": "CPU"}}
+    pinned = pin(json.dumps({"zero_optimization": zero, "fp16": {"enabled": 1, "loss_scale": 0.5}}), notes)
+    assert (pinned["dtype"], pinned["engine"]["offload_optimizer.device"], pinned["clip"]) == ("float16", "cpu", 1)
+    for part in ('refuse the key "zero_optimization.gradient_clipping"', "refuse 'CPU'", "tested as 1, not 0.5"):
+        assert part in " ".join(warnings_of(notes))
+
+
+def test_untested_keys_that_change_the_numbers_are_told_apart_from_monitors(pin):
+    notes = []
+    config = {"torch_autocast": {"enabled": True}, "fp16": {"consecutive_hysteresis": True}}
+    pin(json.dumps({**config, "tensorboard": {"enabled": True}}), notes)
+    [warning] = warnings_of(notes)
+    assert warning.endswith("are not tested: torch_autocast, fp16.consecutive_hysteresis")
+
+
+def test_accelerates_file_pins_what_accelerate_would_give_deepspeed(pin):
+    section = "deepspeed_config:\n  zero_stage: 3\n  offload_optimizer_device: cpu\n  gradient_accumulation_steps: 2\n"
+    pinned = pin(f"distributed_type: DEEPSPEED\nmixed_precision: bf16\n{section}", name="accelerate.yaml")
+    assert pinned["engine"] == {"stage": 3, "offload_optimizer.device": "cpu"}
+    assert (pinned["dtype"], pinned["accumulation"]) == ("bfloat16", 2)
+    assert pin("distributed_type: DEEPSPEED\nmixed_precision: no\n", name="plain.yml")["engine"] == {"stage": 2}
+
+
+def test_accelerate_fills_in_the_file_that_it_names(pin, tmp_path):
+    (tmp_path / "own.json").write_text('{"fp16": {"enabled": "auto"}, "zero_optimization": {"stage": 1}}')
+    section = f"deepspeed_config:\n  deepspeed_config_file: {tmp_path}/own.json\n"
+    pinned = pin(f"distributed_type: DEEPSPEED\nmixed_precision: fp16\n{section}", name="accelerate.yaml")
+    assert (pinned["dtype"], pinned["engine"]) == ("float16", {"stage": 1})
+
+
 @pytest.mark.parametrize(
     ("written", "message"),
     [
@@ -75,7 +131,7 @@ def test_no_key_is_dropped_in_silence(pin):
         ('{"a": 1, "a": 2}', "Duplicate"),
         ('{"zero_optimization": {"stage": 4}}', "stage"),
         ('{"zero_optimization": {"stage": 2, "reduce_bucket_size": "big"}}', "reduce_bucket_size"),
-        ('{"fp16": {"enabled": true}, "bf16": {"enabled": true}}', "both enabled"),
+        ('{"fp16": {"enabled": true}, "bf16": {"enabled": true}}', "cannot be simultaneously enabled"),
         ('{"gradient_clipping": -1}', "gradient_clipping is -1"),
     ],
 )

@@ -29,7 +29,10 @@ def class_with(name, *methods):
         (functions("broadcast", "allreduce"), "mine.allreduce is never used. Name it all_reduce"),
         (functions("all_redcue"), "mine.all_redcue is never used. Name it all_reduce"),
         (functions("_broadcast"), "mine._broadcast is never used. Name it broadcast"),
-        (functions("all_gather_single"), "mine.all_gather_single is never used. Name it all_gather_into_tensor"),
+        (
+            functions("all_gather_single", "all_gather_into_tensor"),
+            "mine.all_gather_single is never used beside all_gather_into_tensor. Test it in a module of its own",
+        ),
         (functions("send"), "mine.send is never used. It needs recv beside it"),
         ("contracts = []", "mine.contracts is never used. Name it CONTRACT"),
         (class_with("engine", "step"), "mine.engine is never used. Name it Engine"),

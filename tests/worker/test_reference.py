@@ -1,20 +1,16 @@
 """The Python references, on cases that are small enough to work out by hand."""
 
 import copy
-import itertools
 import math
-import random
 import subprocess
 import sys
 
-import numpy
 import pytest
 import torch
-from stridecheck.worker.errors import Unusable
 from stridecheck.worker.observation import DTYPES, bytes_of
 from stridecheck.worker.reference import answer
 from stridecheck.worker.reference.interception import attend
-from stridecheck.worker.reference.perturbed_run import PerturbedRun
+from stridecheck.worker.reference.perturbed_run import GeneratedPerturbedRun
 from stridecheck.worker.reference.signs import ValueStreamSigns
 from torch import nn
 
@@ -204,8 +200,10 @@ def test_an_sgd_step_averages_over_data_indices_and_micro_batches():
         "0/weight/0": [1, -1],
         "1/losses/0": [-1, 1],
         "1/losses/1": [-1, -3],
-        "1/local/0/0": [2, 2],
-        "1/local/1/0": [4, 6],
+        "1/term/0/0": [4, 8],
+        "1/term/1/0": [12, 8],
+        "1/term/2/0": [20, 24],
+        "1/term/3/0": [12, 24],
         "1/gradient/0": [3, 4],
         "1/norm": 5,
         "1/weight/0": [-0.5, -3],
@@ -381,12 +379,14 @@ def test_the_terms_of_a_softmax_are_rounded_apart(kind, monkeypatch):
     """A bias on the keys shifts a whole row of scores, so its gradient is zero unless the softmax is rounded."""
 
     def key_bias_gradient(perturbation):
-        run = train(attention_plan(kind), perturbation=perturbation, exact_gradients=True)
+        run = train(
+            attention_plan(kind), perturbation=perturbation, exact_gradients=True, gradients_depend_on_weights=True
+        )
         return run.tensors["1/gradient/1"][2:4].abs().max().item()
 
     assert key_bias_gradient(0) < 1e-14
     assert key_bias_gradient(1) > 1e-7
-    monkeypatch.setattr(PerturbedRun, "rounded_both_ways", lambda run, exact: exact)
+    monkeypatch.setattr(GeneratedPerturbedRun, "rounded_both_ways", lambda run, exact: exact)
     assert key_bias_gradient(1) < 1e-14
 
 
@@ -408,83 +408,6 @@ def test_pytorch_is_left_as_it_was_even_after_an_error():
     with pytest.raises(RuntimeError):
         train(make_plan(one_batch_each(probe(1, 2, 3))), perturbation=1)
     assert functions() == before
-
-
-def own_plan(steps=2, **members):
-    return make_plan([[[10 * step], [10 * step + 1]] for step in range(steps)], tensors=[], layers=[], **members)
-
-
-def test_an_own_model_sees_the_same_data_and_masks_in_every_run():
-    seen = []
-
-    def loss(module, batch):
-        output = module(batch)
-        seen.append((batch.tolist(), (output == 0).tolist(), output.dtype))
-        return output.square().mean()
-
-    def build():
-        return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout()), lambda: torch.randn(5, 3), loss
-
-    plain = train(own_plan(), build)
-    # The first calls only showed that the model repeats itself.
-    seen_by_plain_run = seen[-4:]
-    seen.clear()
-    perturbed = train(own_plan(), build, perturbation=1)
-    assert seen == seen_by_plain_run
-    assert perturbed.tensors["2/weight/0"].dtype == torch.float64
-    assert 0 < (perturbed.tensors["2/weight/0"] - plain.tensors["2/weight/0"]).abs().max() < 1e-4
-    assert not any("local" in name for name in plain.tensors)
-
-
-def linear_on(batch, loss=lambda module, data: module(data).sum()):
-    return lambda: (nn.Linear(2, 1), batch, loss)
-
-
-def test_pythons_and_numpys_generators_are_seeded_for_each_batch():
-    build = linear_on(lambda: torch.tensor([random.random(), numpy.random.rand()]))
-    first, second = (train(own_plan(), build).tensors for _ in range(2))
-    assert torch.equal(first["2/weight/0"], second["2/weight/0"])
-    assert (first["1/gradient/0"] != first["2/gradient/0"]).all()
-
-
-def from_an_iterator():
-    numbers = itertools.count()
-    return linear_on(lambda: torch.full([2], float(next(numbers))))()
-
-
-@pytest.mark.parametrize(
-    ("build", "reason"),
-    [
-        (linear_on(lambda: torch.tensor(numpy.random.default_rng().random(2)).float()), "another batch"),
-        (from_an_iterator, "another batch"),
-        (linear_on(torch.ones(2), lambda module, data: module(data).sum() * random.Random().random()), "the loss"),
-    ],
-)
-def test_an_own_model_that_differs_from_itself_is_refused_with_the_reason(build, reason):
-    with pytest.raises(Unusable, match=reason):
-        train(own_plan(), build)
-
-
-class CountsItsCalls(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.weight = nn.Parameter(torch.tensor(16.0))
-        self.in_place = nn.Buffer(torch.tensor(0.0))
-        self.replaced = nn.Buffer(torch.tensor(0.0))
-
-    def forward(self):
-        self.in_place += 1
-        self.replaced = self.replaced + 1
-        return self.weight * (self.in_place + self.replaced)
-
-
-def test_an_own_model_may_grow_and_keeps_its_buffers_through_a_trial_at_another_scale():
-    def build():
-        return CountsItsCalls(), dict, lambda module, batch: module()
-
-    tensors = train(own_plan(dtype="float16"), build, gradients_depend_on_weights=True).tensors
-    assert [tensors[f"{snapshot}/gradient/0"].item() for snapshot in (1, 2)] == [3, 7]
-    assert tensors["2/weight/0"].item() == 11
 
 
 def test_a_run_imports_nothing_slow():

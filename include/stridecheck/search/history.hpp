@@ -4,8 +4,9 @@
 //
 // Invariants:
 // - A history is always run from fresh ranks, so what it shows depends on nothing else.
-// - Each step keeps the symptom. It makes the history shorter, or puts the failing case in place of all the others.
-// - A failure that its whole history does not bring back twice in a row has none, and is left to be a flaky finding.
+// - Each step keeps the symptom. It makes the history shorter, or puts one case in place of all the others.
+// - A failure that its whole history does not bring back, or that the shrunk one does not bring back once more,
+//   has none, and is left to be a flaky finding.
 
 #include <algorithm>
 #include <cstddef>
@@ -68,6 +69,8 @@ class HistoryFinder {
     if (!only_counts && !try_history(whole)) return std::nullopt;
     until_ = now() + most_seconds;
     remove_cases();
+    // What is left may be many cases of one kind, and then any of them will do for all.
+    if (history_.size() > 1) try_history({{history_.front().drawn, length_of_history(history_)}});
     lower_counts();
     if (history_.size() > most_stored || !try_history(history_)) return std::nullopt;
     return failure_;

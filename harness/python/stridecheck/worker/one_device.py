@@ -61,7 +61,9 @@ def on_one_device(plan: Plan, make_model: MakeModel) -> Iterator[dict[str, Any]]
         skipped = has_overflowed(masters) if plan.scaling is not None else False
         if not skipped:
             report["gradients"] = [None if each.grad is None else each.grad.clone() for each in masters.places()]
-            squares = [each.grad.abs().double().square().sum() for each in masters.parameters() if each.grad is not None]
+            squares = [
+                each.grad.abs().double().square().sum() for each in masters.parameters() if each.grad is not None
+            ]
             report["gradient_norm"] = float(sum(squares) ** 0.5)
             if plan.clip > 0:
                 torch.nn.utils.clip_grad_norm_(masters.parameters(), plan.clip)

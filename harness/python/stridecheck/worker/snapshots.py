@@ -47,9 +47,8 @@ def notes_of(report: dict[str, Any]) -> dict[str, Any]:
         "losses": [float(loss) for loss in report.get("losses", [])],
         "skipped": bool(report.get("skipped")),
         "has_gradients": "gradients" in report,
-        "has_buffers": "buffers" in report,
-        "digests": report.get("digests", {}),
         **numbers,
+        **({"digests": report["digests"], "has_buffers": "buffers" in report} if "digests" in report else {}),
     }
 
 
@@ -59,4 +58,6 @@ def one_device_as_rank(plan: Plan, make_model: MakeModel, rank: int) -> Iterator
     for snapshot, report in enumerate(on_one_device(plan, make_model)):
         took_part = snapshot > 0 and rank < plan.worlds[snapshot - 1]
         losses = report["losses"][plan.data_indices[rank]] if took_part else []
-        yield {**report, "losses": losses, "buffers": buffers}
+        # This loop sums in the masters' dtype, so only its weights need be within an engine's bounds.
+        report.pop("gradients", None)
+        yield {**report, "losses": losses, "buffers": buffers, "gradient_norm": None}

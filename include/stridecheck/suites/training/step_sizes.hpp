@@ -6,23 +6,16 @@
 // the user's own model are sized by its largest gradient. Every factor is a power of two, which rounds nothing.
 
 #include <algorithm>
-#include <cmath>
+#include <stridecheck/suites/training/dimensions/precision.hpp>
 #include <stridecheck/suites/training/exactness.hpp>
 #include <stridecheck/support/choices.hpp>
 
 namespace stridecheck::detail {
 
-inline double power_of_two_below(double value) {
-  return std::exp2(std::floor(std::log2(std::clamp(value, 0x1p-40, 0x1p40))));
-}
-
-/// The loss factor that gives the largest gradient about this size, unless that would overflow under the case's scale.
+/// The loss factor that gives the largest gradient about this size, unless that could overflow.
 inline double loss_factor_for(const TrainingCase& drawn, double largest_gradient) {
-  const ModelSurvey& survey = *drawn.subject.own_model;
-  const double scale = drawn.scaling ? drawn.scaling->initial : 1;
-  // A scale that is meant to overflow still does.
-  const double most = std::max(1.0, survey.largest_loss_factor / scale);
-  return power_of_two_below(std::min(largest_gradient / survey.largest_gradient, most));
+  const double wanted = power_of_two_below(largest_gradient / drawn.subject.own_model.value().largest_gradient);
+  return std::min(wanted, largest_loss_factor(drawn));
 }
 
 inline void set_every_loss_factor(TrainingCase& drawn, double factor) {
@@ -36,10 +29,13 @@ inline void magnify_last_step(TrainingCase& drawn) {
   constexpr double largest_early_update = 0x1p-6;
   constexpr double highest_rate = 16;
   const double factor = loss_factor_for(drawn, largest_update / 4);
-  const double largest_gradient = factor * drawn.subject.own_model->largest_gradient;
+  const double largest_gradient = factor * drawn.subject.own_model.value().largest_gradient;
   drawn.learning_rate = std::clamp(power_of_two_below(largest_update / largest_gradient), 1.0, highest_rate);
   set_every_loss_factor(drawn, loss_factor_for(drawn, largest_early_update / drawn.learning_rate));
-  drawn.steps.back().loss_factor = factor;
+  // float16 has no range for more. Without it, even a gradient that is a millionth of the largest can be seen.
+  constexpr double more_without_float16 = 0x1p10;
+  const bool passes_float16 = contains(gradient_dtypes(drawn, drawn.dtype), Dtype::float16);
+  drawn.steps.back().loss_factor = passes_float16 ? factor : factor * more_without_float16;
 }
 
 inline void size_own_steps(TrainingCase& drawn, Choices& choices) {

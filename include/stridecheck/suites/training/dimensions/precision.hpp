@@ -10,6 +10,23 @@
 
 namespace stridecheck::detail {
 
+inline double power_of_two_below(double value) {
+  return std::exp2(std::floor(std::log2(std::clamp(value, 0x1p-40, 0x1p40))));
+}
+
+/// The most that the user's own loss can be multiplied by in float16. A scale that is meant to overflow still does.
+inline double largest_loss_factor(const TrainingCase& drawn) {
+  const double scale = drawn.scaling ? drawn.scaling->initial : 1;
+  return power_of_two_below(std::max(1.0, drawn.subject.own_model.value().largest_loss_factor / scale));
+}
+
+/// An overflow would end the comparison, and then look like a cure.
+inline void change_to_float16(TrainingCase& drawn) {
+  drawn.dtype = Dtype::float16;
+  if (!drawn.subject.own_model) return;
+  for (Step& step : drawn.steps) step.loss_factor = std::min(step.loss_factor, largest_loss_factor(drawn));
+}
+
 inline constexpr Dimension compute_dtype_dimension{
     .name = "dtype",
     .draw =
@@ -29,7 +46,7 @@ inline constexpr Dimension compute_dtype_dimension{
           features.add(drawn.dtype != Dtype::float32, "half_precision",
                        [](TrainingCase& c) { c.dtype = Dtype::float32; });
           features.add(drawn.dtype == Dtype::float16, "float16", [](TrainingCase& c) { c.dtype = Dtype::bfloat16; });
-          features.add(drawn.dtype == Dtype::bfloat16, "bfloat16", [](TrainingCase& c) { c.dtype = Dtype::float16; });
+          features.add(drawn.dtype == Dtype::bfloat16, "bfloat16", change_to_float16);
         },
     .lacks =
         [](const EngineSpec& spec, Conditions& lacked) {

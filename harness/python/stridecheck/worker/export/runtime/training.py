@@ -24,15 +24,14 @@ def comparable(report: dict[str, Any]) -> dict[str, Any]:
 def check_training(plan: Plan, script: Script, engine_class: Any, folder: str) -> bool:
     references = list(on_one_device(plan, make_model))
     results = []
-    for step, got in enumerate(on_ranks(plan, make_model, engine_class, folder)):
+    for step, got in enumerate(map(comparable, on_ranks(plan, make_model, engine_class, folder))):
         if step > script.last_step:
             continue
-        expected = references[step]
+        expected = comparable(references[step])
         if "losses" in got:
             expected["losses"] = expected["losses"][plan.data_indices[dist.get_rank()]]
         if plan.has_buffers:
             expected["buffers"] = list(make_model(plan, 0).buffers())
-        got, expected = comparable(got), comparable(expected)
         for key in sorted(got.keys() & expected.keys()):
             pairs = zip(got[key], expected[key], strict=True) if type(got[key]) is list else [(got[key], expected[key])]
             results += [agrees(script, f"step {step} {key}[{index}]", *pair) for index, pair in enumerate(pairs)]

@@ -1,0 +1,69 @@
+// Faults that need earlier cases in the same ranks.
+
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "toy_search.hpp"
+
+using namespace toys;
+
+namespace {
+
+/// Stands for ranks whose toy fails or not by the toys that they have run before it.
+Subject remembering(const std::function<bool(const std::vector<Toy>& earlier, const Toy&)>& fails) {
+  const auto earlier = std::make_shared<std::vector<Toy>>();
+  const auto has_failed = std::make_shared<bool>();
+  return [=](const Toy& toy, Patience /*patience*/, Ranks wanted) {
+    if (wanted == Ranks::fresh || (wanted != Ranks::any && *has_failed)) {
+      earlier->clear();
+      *has_failed = false;
+    }
+    Outcome outcome{.verdict = fails(*earlier, toy) ? Verdict::mismatch : Verdict::match,
+                    .in_fresh_ranks = earlier->empty()};
+    if (outcome.verdict == Verdict::mismatch && wanted != Ranks::any) {
+      const Suite suite = toy_suite();
+      for (const Toy& each : *earlier) outcome.earlier_cases.push_back(suite.kinds[0].source->parse(each));
+    }
+    *has_failed = *has_failed || outcome.verdict == Verdict::mismatch;
+    earlier->push_back(toy);
+    return outcome;
+  };
+}
+
+Json history_of(const Toy& toy, int times) { return Json::array({{{"case", toy}, {"times", times}}}); }
+
+}  // namespace
+
+TEST_CASE("a fault that counts calls gets the failing case as its history, as often as it takes") {
+  const Subject worn_out = remembering([](const auto& earlier, const Toy& /*toy*/) { return earlier.size() >= 137; });
+  const Result result = search(worn_out);
+  CHECK(summaries(result) == Lines{"mismatch [history] 1"});
+  CHECK(result.findings.at(0).history == history_of({1, ""}, 137));
+  CHECK(result.count(Verdict::mismatch) == 2);
+  CHECK(result.findings.at(0).occurrences == 2);
+  CHECK(summaries(search(worn_out, {.known = accepted(result)})) == Lines{"known mismatch [history] 1"});
+}
+
+TEST_CASE("a history keeps only the earlier cases that matter, and makes them plain") {
+  const Result result = search(remembering([](const std::vector<Toy>& earlier, const Toy& toy) {
+    const auto spoils = [](const Toy& each) { return each.has('a') && !each.has('b'); };
+    return toy.has('b') && std::ranges::count_if(earlier, spoils) >= 5;
+  }));
+  CHECK(summaries(result) == Lines{"mismatch [b, history] 1"});
+  CHECK(result.findings.at(0).history == history_of({1, "a"}, 5));
+}
+
+TEST_CASE("a failure that nothing brings back is a flaky finding, and no match") {
+  int calls = 0;
+  const Result result = search(remembering([&](const auto& /*earlier*/, const Toy& /*toy*/) { return ++calls == 20; }));
+  REQUIRE(result.findings.size() == 1);
+  CHECK(result.findings[0].flaky());
+  CHECK(result.count(Verdict::mismatch) == 1);
+  CHECK_FALSE(result.passed());
+}
+
+TEST_CASE("a history that is wrong in a file is refused with its place") {
+  StoredCase stored;
+  stored.content = Toy{1, ""};
+  stored.history = history_of({1, ""}, 0);
+  CHECK_THROWS_WITH(toy_suite().read(stored), Catch::Matchers::ContainsSubstring("history[0].times"));
+}
