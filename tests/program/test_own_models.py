@@ -121,5 +121,5 @@ def test_a_catalogued_fault_is_explained_once_and_the_run_keeps_to_its_config(st
     findings = json.loads((stridecheck.folder / "report.json").read_text())["findings"]
     assert [finding["cause"] for finding in findings] == ["deepspeed-elastic-checkpoint"] * 2
     assert all(finding["case"]["engine"]["overlap_comm"] for finding in findings)
-    for text in ("NEW ", "workaround: leave it off", "the same cause: "):
+    for text in ("NEW ", "workaround: leave it off", "Also from deepspeed-elastic-checkpoint"):
         assert done.stdout.count(text) == 1

@@ -102,17 +102,19 @@ void check_same_training(const ReferenceRuns& got, const ReferenceRuns& right, c
   CHECK(got.plain().tensors.size() == right.plain().tensors.size());
   for (const auto& [name, value] : right.plain().tensors) {
     CAPTURE(name);
-    const bool is_one_batch = contains_text(name, "term");
+    // A batch's own gradient only helps to name a pattern, so it has no bound. It may be all noise in an inexact layer.
+    if (contains_text(name, "term")) {
+      if (!gradients_depend_on_weights(drawn))
+        check_agrees(got.plain().find(name), nearly(value, 8 * unit_roundoff(narrowest_dtype(drawn))));
+      continue;
+    }
     // A layer may be narrower than its model, and the judge then goes by the layer's dtype.
-    // A batch's own gradient is kept in float64, so it does not tell which layer made it.
-    const Dtype dtype = is_one_batch ? narrowest_dtype(drawn) : narrower(value.dtype(), drawn.dtype);
+    const Dtype dtype = narrower(value.dtype(), drawn.dtype);
     const RightValues within = right.within_rounding(name, dtype);
     const bool is_exact =
         has_exact_weights(drawn) && (contains_text(name, "weight") || contains_text(name, "gradient"));
     check_agrees(got.plain().find(name), is_exact ? RightValues{value} : within);
-    // A batch's own gradient only helps to name a pattern, so it has no bound.
-    if (with_bounds && !is_one_batch)
-      check_agrees(got.within_rounding(name, dtype).full_bound(), nearly(within.full_bound(), 0.5));
+    if (with_bounds) check_agrees(got.within_rounding(name, dtype).full_bound(), nearly(within.full_bound(), 0.5));
   }
 }
 

@@ -55,7 +55,7 @@ TEST_CASE("the planted engines' common ground has no fault", "[training]") {
 TEST_CASE("planted sharding faults are caught", "[planted][training]") {
   using enum planted::ShardingFault;
   expect(check_sharding<planted::Sharder<packs_back_to_back>>, "alignment");
-  expect(check_sharding<planted::Sharder<ignores_strides>>, "");
+  expect(check_sharding<planted::Sharder<ignores_strides>>, "gaps|permuted");
   expect(check_sharding<planted::Sharder<loses_last_element>>, "");
   CHECK_THAT(expect(check_sharding<planted::Sharder<keeps_everything>>, "").outcome.summary,
              ContainsSubstring("fair share"));
@@ -66,7 +66,8 @@ TEST_CASE("planted faults in a model's start are caught after initialisation", "
       expect(check_sharding<planted::Engine<EngineFault::broadcasts_a_copy>>, "ranks_start_apart").outcome.summary,
       ContainsSubstring("after initialisation, rank 1"));
   CHECK_THAT(
-      expect(check_sharding<planted::Engine<EngineFault::leaves_buffers_apart>>, "buffered_probe").outcome.summary,
+      expect(check_sharding<planted::Engine<EngineFault::leaves_buffers_apart>>, "buffered_probe|float32_buffers")
+          .outcome.summary,
       ContainsSubstring("buffer 0"));
 }
 
@@ -100,7 +101,8 @@ TEST_CASE("planted offload faults are caught", "[planted][training]") {
   expect(check_offload<planted::Offloader<overwrites_the_sum>>, "accumulation");
   expect(check_offload<planted::Offloader<adds_to_a_reused_buffer>>, "reused_key", Verdict::mismatch, 300);
   expect(check_offload<planted::Offloader<files_hold_half>>, "file");
-  expect(check_offload<planted::Engine<EngineFault::offload_drops_first_micro_batch>>, "", Verdict::mismatch, 20);
+  expect(check_offload<planted::Engine<EngineFault::offload_drops_first_micro_batch>>, "accumulation",
+         Verdict::mismatch, 20);
   expect(check_offload<planted::Engine<EngineFault::offload_replays_stale_gradient>>, "unused");
 }
 
@@ -142,15 +144,18 @@ TEST_CASE("planted loss-scaling faults are caught", "[planted][training]") {
   expect(check_loss_scaling<planted::Scaler<forgets_the_window>>, "restore");
   expect(check_loss_scaling<planted::Scaler<misses_nan>>, "nan");
   expect(check_loss_scaling<planted::Engine<EngineFault::scales_twice>>, "loss_scaling", Verdict::mismatch, 20);
-  CHECK_THAT(expect(check_loss_scaling<planted::Engine<EngineFault::counts_skipped_steps>>, "", Verdict::mismatch, 20)
-                 .outcome.summary,
-             ContainsSubstring("optimizer steps"));
+  CHECK_THAT(
+      expect(check_loss_scaling<planted::Engine<EngineFault::counts_skipped_steps>>, "overflow", Verdict::mismatch, 20)
+          .outcome.summary,
+      ContainsSubstring("optimizer steps"));
 }
 
 TEST_CASE("planted embedding faults are caught", "[planted][training]") {
   using enum planted::EmbeddingFault;
-  CHECK_THAT(expect(check_embedding<planted::Embedding<takes_any_id>>, "", Verdict::accepted, 200).outcome.summary,
-             ContainsSubstring("out of range for a table of"));
+  CHECK_THAT(
+      expect(check_embedding<planted::Embedding<takes_any_id>>, "negative_id|id_past_the_end", Verdict::accepted, 200)
+          .outcome.summary,
+      ContainsSubstring("out of range for a table of"));
   expect(check_embedding<planted::Embedding<pads_in_every_shard>>, "padding_idx", Verdict::mismatch, 200);
   expect(check_embedding<planted::Embedding<smooths_over_a_shard>>, "smoothing");
   expect(check_embedding<planted::Embedding<counts_ignored_labels>>, "ignored_label");

@@ -6,6 +6,7 @@
 #include <iomanip>
 #include <map>
 #include <ostream>
+#include <set>
 #include <sstream>
 #include <stridecheck/search/result.hpp>
 #include <stridecheck/search/sensitivity.hpp>
@@ -53,7 +54,9 @@ inline void write_finding(std::ostream& out, const Finding& finding, bool replay
   for (std::size_t i = lines.size() - std::min(lines.size(), output_lines); i < lines.size(); ++i) {
     out << "    | " << lines[i].substr(0, 300) << '\n';
   }
-  if (finding.cause) write_cause(out, *finding.cause);
+}
+
+inline void write_replay(std::ostream& out, const Finding& finding) {
   if (finding.case_file.empty()) {
     out << "  case (its file could not be written): " << compact_text(finding.witness) << '\n';
   } else {
@@ -61,24 +64,20 @@ inline void write_finding(std::ostream& out, const Finding& finding, bool replay
   }
 }
 
-/// Each cause is written once, and its other variants get a line under it.
+/// Each cause is explained once. The variants of one in the user's own model are alike, so they only get a line.
 inline void write_new_findings(std::ostream& out, const Result& result) {
-  std::vector<const Finding*> left;
+  std::set<std::string> explained;
   for (const Finding& finding : result.findings) {
-    if (!finding.known) left.push_back(&finding);
-  }
-  while (!left.empty()) {
-    const Finding& first = *left.front();
-    left.erase(left.begin());
-    write_finding(out, first, result.replayed);
-    const auto is_variant = [&](const Finding* other) {
-      return !result.replayed && first.cause && other->cause && other->cause->id == first.cause->id;
-    };
-    for (const Finding* other : left) {
-      if (is_variant(other))
-        out << "  the same cause: " << headline(*other) << "\n    replay: " << other->replay_command << '\n';
+    if (finding.known) continue;
+    const bool is_variant = finding.cause && !explained.insert(finding.cause->id).second;
+    if (is_variant && result.target.suite == "model" && !result.replayed) {
+      out << "\nAlso from " << finding.cause->id << ": " << headline(finding) << '\n';
+    } else {
+      write_finding(out, finding, result.replayed);
+      if (is_variant) out << "  cause: " << finding.cause->id << ", as above\n";
+      if (finding.cause && !is_variant) write_cause(out, *finding.cause);
     }
-    std::erase_if(left, is_variant);
+    write_replay(out, finding);
   }
 }
 

@@ -27,10 +27,11 @@ class Investigator {
         until_(std::min(until, now() + most_seconds)) {}
 
   Conclusion conclude() {
-    // Ranks that such a failure has spoiled would fail every smaller case too, and none of those would replay.
-    const bool passes_in_fresh_ranks = search_.leaks_state && !original_.outcome.earlier_cases.empty();
-    if (passes_in_fresh_ranks)
-      return conclusion_for(original_, false, search_.confirming_trials().measure(original_, until_));
+    if (search_.leaks_state && !original_.outcome.earlier_cases.empty()) {
+      // Fresh ranks have not shown it so far. If they never do, no smaller case would replay either.
+      const Recurrence seen = search_.confirming_trials().measure(original_, until_);
+      if (seen.recurrences == 0) return conclusion_for(original_, /*shrunk=*/false, seen);
+    }
     Conclusion first = conclude_with(search_.trials);
     const bool recurs_by_itself = search_.leaks_state ? first.seen.in_fresh_ranks : first.seen.recurrences > 0;
     if (recurs_by_itself) return first;

@@ -35,7 +35,7 @@ inline std::vector<std::string> describe_training(const TrainingCase& drawn) {
     if (const auto window = drawn.steps[step].micro_batches)
       lines.push_back(cat("step ", step + 1, ": a window of ", *window));
     if (const double factor = drawn.steps[step].loss_factor; factor != 1)
-      lines.push_back(cat("step ", step + 1, ": the loss is multiplied by ", factor));
+      lines.push_back(cat("step ", step + 1, ": the loss is multiplied by ", number_text(factor)));
     if (const auto& spike = drawn.steps[step].spike) {
       lines.push_back(cat("step ", step + 1, ": ", name_in_list(spike->kind), " in the gradient of layer ",
                           spike->tensor, " on rank ", spike->rank,

@@ -10,6 +10,7 @@ from ..errors import Unusable
 from ..importing import import_module
 
 LARGEST_FILE = 1 << 20
+YAML_SUFFIXES = (".yaml", ".yml")
 SUBJECTS = {"DEEPSPEED": "deepspeed", "FSDP": "fsdp", "MULTI_GPU": "ddp", "MULTI_CPU": "ddp"}
 DTYPES = {"no": "float32", "false": "float32", "fp16": "float16", "bf16": "bfloat16"}
 STRATEGIES = ["FULL_SHARD", "SHARD_GRAD_OP", "NO_SHARD", "HYBRID_SHARD"]
@@ -42,6 +43,10 @@ class AccelerateFile:
     def __init__(self, file: str, subject: str, notes: list[str]) -> None:
         self.file = file
         self.notes = notes
+        if subject != "deepspeed" and not file.lower().endswith(YAML_SUFFIXES):
+            raise Unusable(
+                f"{subject} takes Accelerate's config as .yaml; for a ds_config.json add --subject deepspeed"
+            )
         yaml = import_module("yaml")
         remedy = "correct the file, or for a ds_config.json add --subject deepspeed"
         try:

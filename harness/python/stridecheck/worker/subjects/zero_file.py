@@ -7,7 +7,7 @@ from typing import Any
 import deepspeed
 
 from ..errors import Unusable
-from .accelerate_file import AccelerateFile
+from .accelerate_file import YAML_SUFFIXES, AccelerateFile
 from .zero_options import CALL_OPTIONS, TOP_OPTIONS, ZERO_OPTIONS
 from .zero_parser import Leaves, ParsedConfig, plain, read_leaves
 
@@ -36,7 +36,7 @@ ACCELERATE_KEYS = {
 
 def pin_config(spec: dict[str, Any], file: str, notes: list[str]) -> dict[str, Any]:
     """What the file sets is pinned, what it leaves out has DeepSpeed's default, and "auto" is drawn."""
-    leaves = {} if file.lower().endswith((".yaml", ".yml")) else read_leaves(file)
+    leaves = {} if file.lower().endswith(YAML_SUFFIXES) else read_leaves(file)
     call_options = {option.name: "free" for option in CALL_OPTIONS}
     if not leaves or "distributed_type" in leaves:
         accelerate = AccelerateFile(file, "deepspeed", notes)
