@@ -61,6 +61,8 @@ def survey(plan: Plan, build: Build, is_joined: bool) -> dict[str, Any]:
         uses.append(tuple(gradient is not None for gradient in gradients))
     largest = max((size for size in sizes if 0 < size < math.inf), default=1)
     module = model.layers[0]
+    if is_joined:
+        require_joinable(model)
     return {
         "for_draws": {
             "largest_gradient": largest,
@@ -70,7 +72,7 @@ def survey(plan: Plan, build: Build, is_joined: bool) -> dict[str, Any]:
             "runs_with_float32_norms": bool(norms_of(module)) and runs_in_16_bits(plan, build, float32_norms=True),
         },
         "facts": facts_of_parameters(module) + facts_of_use(model.places(), uses),
-        "distance_to_joined": require_joinable(model) if is_joined else distance_to_joined(model),
+        "distance_to_joined": None if is_joined else distance_to_joined(model),
     }
 
 

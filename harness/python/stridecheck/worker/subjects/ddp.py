@@ -44,7 +44,7 @@ def spec() -> dict[str, Any]:
             flag("sync_each_micro_batch", needs=["!half_precision|mixed_dtypes"]),
             in_every_case("cast_parameters"),
         ],
-        "dimensions": [*SPEC["dimensions"], "autocast"],
+        "dimensions": ["rate_schedule", "autocast"],
         "communication_dtypes": ["float16", "bfloat16"] if torch.cuda.is_available() else ["float16"],
         "mixed_dtypes": True,
         "sparse_gradients": True,
