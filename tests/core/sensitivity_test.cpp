@@ -44,7 +44,8 @@ TEST_CASE("a plain pattern is named") {
 
 TEST_CASE("a parameter's sensitivity is its best case's, with a margin and in both directions") {
   const auto seeing = [](const char* parameter, double above, double below) {
-    return GradientProbe{"bfloat16", parameter, "", [=](double factor) { return factor > above || factor < below; }};
+    return GradientProbe{"bfloat16", parameter, "", [=](double factor) { return factor > above || factor < below; },
+                         true};
   };
   SensitivityMeter meter;
   Sensitivity sensitivity;

@@ -43,12 +43,15 @@ class SensitivityMeter {
  private:
   static constexpr std::array errors{1.0, 0.5, 0.2, 0.1, 0.05, 0.03, 0.02, 0.015, 0.01, 0.005, 0.002, 1e-3, 1e-4, 1e-5};
 
-  /// The cases of a kind that are measured are numbers 1, 2, 3, 4, 8 and so on while the parameter is unseen, and then
-  /// numbers 1, 16, 256 and so on.
+  /// The cases of a kind that are measured are numbers 1, 16, 256 and so on. While the parameter is unseen so are 4, 64
+  /// and so on, and for the user's own model also 2, 3, 8 and every other power of two.
   bool is_due(const GradientProbe& probe, double best) {
     const std::uint64_t number = ++counts_[{probe.dtype, probe.parameter, probe.kind_of_case}];
-    if (best > largest_seen_error) return number == 3 || std::has_single_bit(number);
-    return std::has_single_bit(number) && std::countr_zero(number) % 4 == 0;
+    const auto is_power_of_two_to = [number](int exponent) {
+      return std::has_single_bit(number) && std::countr_zero(number) % exponent == 0;
+    };
+    if (best <= largest_seen_error) return is_power_of_two_to(4);
+    return probe.is_of_own_model ? number == 3 || is_power_of_two_to(1) : is_power_of_two_to(2);
   }
 
   std::map<std::array<std::string, 3>, std::uint64_t> counts_;

@@ -49,6 +49,7 @@ struct GradientProbe {
   std::string kind_of_case;
   /// Whether a gradient that is multiplied by this factor fails. It is empty if the case has no such gradient.
   std::function<bool(double factor)> shows{};
+  bool is_of_own_model = false;  ///< Its figure matters more than a generated model's, so more cases are measured.
 };
 
 }  // namespace detail

@@ -91,12 +91,13 @@ inline std::vector<GradientProbe> gradient_probes(const std::shared_ptr<const Co
     if (parameter.frozen || parameter.owner != place) continue;
     const Dtype dtype = part_dtype(parameter.dtype.value_or(compared->drawn.dtype));
     GradientProbe probe{std::string(name(dtype)), parameter.family, kind};
+    probe.is_of_own_model = trains_own_model(compared->drawn);
     for (std::size_t snapshot = 1; snapshot < compared->right.snapshots() && !probe.shows; ++snapshot) {
       if (largest_magnitude(compared->right.plain_gradient(snapshot, place).numbers()) > 0)
         probe.shows = [compared, place](double factor) { return judge_sees(*compared, place, factor); };
     }
     // Another generated model will have this parameter too, but the user's own is the only one.
-    if (probe.shows || trains_own_model(compared->drawn)) probes.push_back(std::move(probe));
+    if (probe.shows || probe.is_of_own_model) probes.push_back(std::move(probe));
   }
   return probes;
 }
