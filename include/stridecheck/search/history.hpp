@@ -20,24 +20,27 @@
 
 namespace stridecheck::detail {
 
+inline Outcome broken_history() {
+  return {.verdict = Verdict::inconclusive,
+          .summary = "not run: the cases of its history did not all run in the same ranks",
+          .ran = false};
+}
+
 /// Runs a case's history and then the case, all in the same fresh ranks.
 inline Outcome run_after_history(const Executor& execute, const AnyCase& drawn, Patience patience) {
-  const Outcome broken{.verdict = Verdict::inconclusive,
-                       .summary = "not run: the cases of its history did not all run in the same ranks",
-                       .ran = false};
   Ranks ranks = Ranks::fresh;
   for (const auto& [earlier, times] : drawn.history()) {
     const bool is_the_same_case = earlier->json() == drawn.json();
     for (std::int64_t time = 0; time < times; ++time) {
       Outcome outcome = execute(*earlier, Patience::patient, ranks);
-      if (!outcome.ran || (ranks != Ranks::fresh && outcome.in_fresh_ranks)) return broken;
+      if (!outcome.ran || (ranks != Ranks::fresh && outcome.in_fresh_ranks)) return broken_history();
       ranks = Ranks::any;
       // The case has failed sooner than it had to, which may have ended the ranks.
       if (is_the_same_case && is_failure(outcome.verdict, /*strict=*/false)) return outcome;
     }
   }
   Outcome outcome = execute(drawn, patience, ranks);
-  return outcome.in_fresh_ranks ? broken : outcome;
+  return outcome.in_fresh_ranks ? broken_history() : outcome;
 }
 
 /// The same executor, for cases with a history too.
