@@ -8,6 +8,7 @@
 #include <stridecheck/suites/collectives/contracts.hpp>
 #include <stridecheck/suites/collectives/source.hpp>
 #include <stridecheck/suites/components/suite_cases.hpp>
+#include <utility>
 
 #include "oracles.hpp"
 #include "own_model_oracle.hpp"
@@ -173,6 +174,22 @@ std::vector<Check> python_checks(const HostPtr& host, const Names& leanings, con
   require_known_conditions(*host, checks);
   if (host->about()["parameters"].empty()) return checks;
   return {own_model_check(host, leanings, reference)};
+}
+
+void offer_on_cpu(std::vector<Check>& checks, const std::function<std::vector<Check>()>& start_on_cpu) {
+  struct OnCpu {
+    bool was_tried = false;
+    std::vector<Check> checks;
+  };
+  const auto on_cpu = std::make_shared<OnCpu>();
+  for (Check& check : checks) {
+    check.parts.start_on_cpu = [on_cpu, start_on_cpu, suite = check.suite] {
+      // A subject that cannot start there is tried only once.
+      if (!std::exchange(on_cpu->was_tried, true)) on_cpu->checks = start_on_cpu();
+      const auto same = std::ranges::find(on_cpu->checks, suite, &Check::suite);
+      return same == on_cpu->checks.end() ? nullptr : std::make_shared<const detail::CheckParts>(same->parts);
+    };
+  }
 }
 
 void require_well_formed(const StoredCase& stored) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <stridecheck/check.hpp>
 #include <string>
 #include <vector>
@@ -18,5 +19,8 @@ Check python_training_check(const HostPtr& host, const std::string& suite);
 
 /// Throws for a case that is wrong in itself. A subject in Python takes seconds to start, so this comes first.
 void require_well_formed(const StoredCase& stored);
+
+/// Lets the checks of a subject on GPUs start it on the CPU too, once for all of them, when a failure is to be shrunk.
+void offer_on_cpu(std::vector<Check>& checks, const std::function<std::vector<Check>()>& start_on_cpu);
 
 }  // namespace stridecheck::program

@@ -42,6 +42,7 @@ PythonHost::PythonHost(std::string subject, Device device, const PythonOptions& 
   // Both start at once, since each takes seconds to import PyTorch.
   ranks_ = start_parent(options, device, {{"subject", subject_}});
   reference_ = start_parent(options, device, {{"subject", ""}, {"role", "reference"}});
+  reference_->keep_all_groups();
   about_ = Json::parse(ask_first_rank(*ranks_, Json{{"kind", "describe"}}.dump()));
   if (about_.contains("problem")) throw Error(detail::printable(about_["problem"].get<std::string>()));
 }

@@ -11,8 +11,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <deque>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -44,6 +44,8 @@ class OwnModelOracle final : public detail::Oracle {
   }
 
  private:
+  using LatestRun = std::pair<TrainingCase, detail::HostObservation>;
+
   /// The engine's weights before its second step, its third and so on, for as long as they are whole and finite.
   struct StartingPoints {
     int count = 0;
@@ -57,13 +59,14 @@ class OwnModelOracle final : public detail::Oracle {
     return request;
   }
 
-  /// The plain run from the reference's own weights. The last one is kept, since a case is often run several times.
-  [[nodiscard]] const detail::HostObservation& first_run(const TrainingCase& drawn) const {
-    if (last_case_ != drawn) {
-      last_run_ = host_->ask_reference(request_for_reference(drawn));
-      last_case_ = drawn;
-    }
-    return last_run_;
+  /// The plain run from the reference's own weights. The latest few are kept, since each job needs its own twice.
+  [[nodiscard]] detail::HostObservation first_run(const TrainingCase& drawn) const {
+    constexpr std::size_t most_kept = 8;
+    const auto kept = std::ranges::find(latest_runs_, drawn, &LatestRun::first);
+    if (kept != latest_runs_.end()) return kept->second;
+    detail::HostObservation run = host_->ask_reference(request_for_reference(drawn));
+    if (latest_runs_.size() == most_kept) latest_runs_.pop_front();
+    return latest_runs_.emplace_back(drawn, std::move(run)).second;
   }
 
   /// The user's loss may be computed in the case's dtype, where a generated one is in float32.
@@ -143,8 +146,7 @@ class OwnModelOracle final : public detail::Oracle {
   HostPtr host_;
   bool is_joined_;
   bool leaves_out_parameters_;
-  mutable std::optional<TrainingCase> last_case_;
-  mutable detail::HostObservation last_run_;
+  mutable std::deque<LatestRun> latest_runs_;
 };
 
 }  // namespace stridecheck::program

@@ -183,8 +183,13 @@ const std::vector<Check>& Catalogue::started(const std::string& subject, Device 
   }
   PythonOptions options = python_;
   options.executable = choose_python(options, package);
-  return started_[key] = python_checks(std::make_shared<const PythonHost>(subject, device, options), suite_names,
-                                       options.reference);
+  const auto checks_on = [=](Device where) {
+    return python_checks(std::make_shared<const PythonHost>(subject, where, options), suite_names, options.reference);
+  };
+  std::vector<Check> checks = checks_on(device);
+  if (device == Device::cuda && (row == nullptr || !row->device))
+    offer_on_cpu(checks, [checks_on] { return checks_on(Device::cpu); });
+  return started_[key] = checks;
 }
 
 }  // namespace stridecheck::program

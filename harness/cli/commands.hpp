@@ -22,6 +22,7 @@ struct Arguments {
   std::vector<std::string> known;  ///< Files, or "none". Empty for the shipped lists.
   std::vector<std::string> case_files;
   PythonOptions python;
+  std::optional<int> jobs;
   bool world_given = false;
   std::string json;
   std::string junit;

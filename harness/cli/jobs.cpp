@@ -9,6 +9,8 @@
 #include <sstream>
 #include <stridecheck/report/text_report.hpp>
 #include <stridecheck/reports.hpp>
+#include <stridecheck/run/suite_of.hpp>
+#include <stridecheck/run/time_plan.hpp>
 #include <stridecheck/support/clock.hpp>
 #include <stridecheck/support/interrupt.hpp>
 
@@ -120,6 +122,19 @@ void write_closing_lines(std::ostream& out, const std::vector<Result>& results) 
   for (const std::string& shortfall : shortfalls) out << '\n' << shortfall << '\n';
 }
 
+/// The operations in which the next job draws the same kind of case for the same subject.
+std::vector<std::string> shared_operations(const Job& job, const Job& next) {
+  if (job.check.subject != next.check.subject) return {};
+  const auto suite_of = [](const Check& check) {
+    return detail::suite_of(check.suite, check.parts.properties(check.device.value_or(Device::cpu)));
+  };
+  const detail::Suite own = suite_of(job.check);
+  const detail::Suite other = suite_of(next.check);
+  std::vector<std::string> shared = other.turns(next.inputs.options.world);
+  std::erase_if(shared, [&](const std::string& name) { return !own.shares(name) || !other.shares(name); });
+  return shared;
+}
+
 }  // namespace
 
 std::vector<Result> run_jobs(const Arguments& arguments, std::vector<Job> jobs, double start, Shown shown) {
@@ -127,14 +142,19 @@ std::vector<Result> run_jobs(const Arguments& arguments, std::vector<Job> jobs, 
   const double until = start + arguments.options.seconds.value_or(detail::never);
   const bool is_alone = jobs.size() == 1 && shown == Shown::whole_report;
   const auto judged = is_alone ? detail::CountJudged::here : detail::CountJudged::with_whole_run;
+  // Python has loaded by now, which may have taken all of a short run's time.
+  const double cut_off = std::max(until, detail::now()) + detail::seconds_of_grace(until - start);
   std::vector<Result> results;
   for (Job& job : jobs) {
+    if (results.size() + 1 < jobs.size())
+      job.inputs.operations_of_next = shared_operations(job, jobs[results.size() + 1]);
     const Check check = std::move(job.check);  // Its ranks end with it, unless a later check shares them.
     RunInputs& inputs = job.inputs;
     // Time that one job leaves over goes to the rest.
     const auto jobs_left = static_cast<double>(jobs.size() - results.size());
     if (arguments.options.seconds) inputs.options.seconds = std::max((until - detail::now()) / jobs_left, 0.001);
     inputs.overtime = inputs.options.seconds.value_or(0) * (jobs_left - 1);
+    inputs.cut_off = cut_off;
     inputs.earlier = results;
     inputs.replay_command = [&](const std::string& case_file) {
       return cat(detail::shell_word(arguments.program), " replay ", detail::shell_word(case_file),

@@ -72,6 +72,11 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
       ->delimiter(',')
       ->type_name("NAME,...");
   command.add_option("--time", options.seconds, "Time for the whole run")->type_name("SECONDS");
+  command
+      .add_option("--jobs", arguments.jobs,
+                  "Groups of ranks at work at once (default: 1, or what fits with --time alone)")
+      ->type_name("N")
+      ->check(CLI::Range(1, detail::most_jobs).description(""));
   command.add_option("--deadline", options.deadline, "Time for one case (default 10, and 20 on a GPU)")
       ->type_name("SECONDS");
   command.add_option("--large", options.large, "On GPUs, draw tensors of up to this size (default: 64 MiB)")

@@ -63,6 +63,9 @@ RunInputs inputs_for(const Arguments& arguments) {
   if (!arguments.python.config.empty()) inputs.variant += " --config " + arguments.python.config;
   if (!arguments.python.reference.empty()) inputs.variant += " --reference " + arguments.python.reference;
   if (!inputs.variant.empty()) inputs.variant.insert(0, "Found with");
+  // With a number of cases, a seed must give the same run. Large tensors leave no memory for a second group.
+  const bool fits_the_machine = inputs.options.seconds && !inputs.options.cases && inputs.options.large == 0;
+  inputs.options.jobs = arguments.jobs.value_or(fits_the_machine ? 0 : 1);
   if (!inputs.options.seed) inputs.options.seed = std::random_device()();
   return inputs;
 }
@@ -118,7 +121,10 @@ int accept_until_none_is_new(const Arguments& arguments, RunInputs inputs, const
     }
     const int added = add_to_accepted(arguments, results, out);
     if (status == exit_unusable) return exit_unusable;
-    if (added == 0) break;
+    const auto has_untriaged = [](const Result& result) {
+      return std::ranges::any_of(result.findings, detail::is_untriaged);
+    };
+    if (added == 0 && std::ranges::none_of(results, has_untriaged)) break;
   }
   out << "NOT STEADY: the run still has new findings with that list. They may be flaky, or many; repeat the command "
       << "with --known " << arguments.accept << " to go on.\n";

@@ -13,13 +13,14 @@ Subject remembering(const std::function<bool(const std::vector<Toy>& earlier, co
   const auto earlier = std::make_shared<std::vector<Toy>>();
   const auto has_failed = std::make_shared<bool>();
   return [=](const Toy& toy, Patience /*patience*/, Ranks wanted) {
-    if (wanted == Ranks::fresh || (wanted != Ranks::any && *has_failed)) {
+    if (wanted == Ranks::fresh || (wanted > Ranks::any && *has_failed)) {
       earlier->clear();
       *has_failed = false;
     }
     Outcome outcome{.verdict = fails(*earlier, toy) ? Verdict::mismatch : Verdict::match,
-                    .in_fresh_ranks = earlier->empty()};
-    if (outcome.verdict == Verdict::mismatch && wanted != Ranks::any) {
+                    .in_fresh_ranks = earlier->empty(),
+                    .follows_failure = *has_failed};
+    if (outcome.verdict == Verdict::mismatch && !*has_failed) {
       const Suite suite = toy_suite();
       for (const Toy& each : *earlier) outcome.earlier_cases.push_back(suite.kinds[0].source->parse(each));
     }

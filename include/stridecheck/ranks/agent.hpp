@@ -4,18 +4,19 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
-#include <algorithm>
-#include <optional>
-#include <stridecheck/ranks/foreign_parent.hpp>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <deque>
 #include <fstream>
 #include <list>
+#include <optional>
 #include <set>
 #include <stridecheck/ranks/channel.hpp>
+#include <stridecheck/ranks/foreign_parent.hpp>
 #include <stridecheck/ranks/output_tail.hpp>
 #include <stridecheck/ranks/poller.hpp>
 #include <stridecheck/ranks/rank_process.hpp>
@@ -59,7 +60,7 @@ class Agent {
 
  private:
   struct Child {
-    pid_t pid;
+    pid_t pid;  ///< It is 0 until a foreign parent has answered.
     std::uint32_t group;
     std::uint32_t rank;
     Channel cases;
@@ -77,6 +78,8 @@ class Agent {
         flush(driver_);
       } else if (ready == signals_.get()) {
         if (!handle_signals()) return false;
+      } else if (foreign_parent_ && ready == foreign_parent_->descriptor()) {
+        adopt_new_ranks();
       } else {
         serve_child(ready);
       }
@@ -85,6 +88,7 @@ class Agent {
   }
 
   void obey(const Frame& frame) {
+    if (frame.kind == Message::ping) return send(driver_, frame);
     if (frame.kind == Message::start_group) {
       const Json group = Json::from_cbor(frame.payload);
       std::uint32_t rank = 0;
@@ -115,32 +119,59 @@ class Agent {
     auto output = Channel::socket_pair();
     RankEnds ends{std::move(cases.second), std::move(control.second), std::move(output.second)};
     const pid_t agent = ::getpid();
-    const pid_t pid = group["parent"].empty() ? ::fork() : ask_foreign_parent(group, group_id, rank, ends);
+    const bool is_foreign = !group["parent"].empty();
+    if (is_foreign) ask_foreign_parent(group, group_id, rank, ends);
+    const pid_t pid = is_foreign ? 0 : ::fork();
     if (pid < 0) throw Error("cannot fork a rank: " + system_message() + "; raise the process limit (ulimit -u)");
-    if (pid == 0) {
+    if (pid == 0 && !is_foreign) {
       poller_.abandon();
       children_.clear();
       driver_ = {};
       for (Descriptor* ours : {&signals_, &cases.first, &control.first, &output.first}) ours->close();
       run_rank(std::move(ends), group, rank, agent);
     }
-    ::setpgid(pid, pid);
+    if (pid > 0) ::setpgid(pid, pid);
     for (const Descriptor* ours : {&cases.first, &control.first, &output.first}) poller_.add(ours->get());
     children_.push_back({pid, group_id, rank, Channel(std::move(cases.first)), Channel(std::move(control.first)),
                          OutputTail(std::move(output.first))});
   }
 
-  pid_t ask_foreign_parent(const Json& group, std::uint32_t group_id, std::uint32_t rank, const RankEnds& ends) {
-    if (!foreign_parent_) foreign_parent_.emplace(group["parent"].get<std::vector<std::string>>());
+  void ask_foreign_parent(const Json& group, std::uint32_t group_id, std::uint32_t rank, const RankEnds& ends) {
+    if (!foreign_parent_) {
+      foreign_parent_.emplace(group["parent"].get<std::vector<std::string>>());
+      poller_.add(foreign_parent_->descriptor());
+    }
+    if (foreign_parent_->has_ended()) throw Error(foreign_parent_->why_no_rank());
     Json seat = group["seats"][rank];
     seat.update({{"group", group_id}, {"rank", rank}, {"world", group["seats"].size()}});
     for (const Json& each : group["seats"]) seat["hosts"].push_back(each["host"]);
-    return foreign_parent_->fork_rank(seat, ends, driver_.descriptor());
+    foreign_parent_->ask_for_rank(seat, ends);
+    asked_for_.emplace_back(group_id, rank);
+  }
+
+  void adopt_new_ranks() {
+    if (!foreign_parent_) return;
+    for (const pid_t pid : foreign_parent_->new_ranks()) {
+      const auto is_next = [&](const Child& child) { return std::pair(child.group, child.rank) == asked_for_.at(0); };
+      const auto child = std::ranges::find_if(children_, is_next);
+      asked_for_.pop_front();
+      // Its group may have been stopped in the meantime.
+      if (child == children_.end()) ::kill(-pid, SIGKILL);
+      if (child != children_.end()) child->pid = pid;
+    }
+    if (!foreign_parent_->has_ended()) return;
+    poller_.remove(foreign_parent_->descriptor());
+    for (const auto& [group, rank] : std::exchange(asked_for_, {}))
+      send(driver_, {Message::error, group, rank, foreign_parent_->why_no_rank()});
+  }
+
+  static void kill_with_descendants(const Child& child) {
+    if (child.pid > 0) ::kill(-child.pid, SIGKILL);
   }
 
   /// Kills the rank with whatever it has started, and stops listening to it.
   bool dismiss(const Child& child) {
-    ::kill(-child.pid, SIGKILL);
+    kill_with_descendants(child);
     for (const int descriptor : {child.cases.descriptor(), child.control.descriptor(), child.output.descriptor()}) {
       poller_.remove(descriptor);
       writing_.erase(descriptor);
@@ -167,7 +198,7 @@ class Agent {
     } catch (const Error&) {
       // Only a subject that writes to a descriptor which is not its own gets here.
       tell_driver(child, Message::output, "\nstridecheck ended this rank, which wrote garbage to its channel\n");
-      ::kill(-child.pid, SIGKILL);
+      kill_with_descendants(child);
     }
   }
 
@@ -188,6 +219,8 @@ class Agent {
     }
     int status = 0;
     for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
+      // A foreign parent names a rank before the agent can adopt it, but that line may still be unread.
+      adopt_new_ranks();
       if (WIFSTOPPED(status)) {
         // A stop during a case is a hang. Before the first, the group would only be waited for in vain.
         const auto stopped = std::ranges::find(children_, pid, &Child::pid);
@@ -235,6 +268,7 @@ class Agent {
   std::set<int> writing_;
   std::list<Child> children_;
   std::optional<ForeignParent> foreign_parent_;
+  std::deque<std::pair<std::uint32_t, std::uint32_t>> asked_for_;  // The group and rank of each unanswered request.
 };
 
 }  // namespace stridecheck::detail

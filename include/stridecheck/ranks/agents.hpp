@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <csignal>
 #include <cstddef>
 #include <filesystem>
 #include <map>
@@ -15,8 +16,8 @@
 #include <stridecheck/ranks/worker.hpp>
 #include <stridecheck/support/clock.hpp>
 #include <stridecheck/support/error.hpp>
-#include <stridecheck/support/interrupt.hpp>
 #include <stridecheck/support/spawn.hpp>
+#include <stridecheck/support/time_limit.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -49,57 +50,115 @@ class Agents {
     }
     auto [ours, theirs] = Channel::socket_pair();
     own_pid_ = spawn_agent(theirs, "local");
-    channels_.emplace(0, std::move(ours));
+    links_.emplace(0, Link{Channel(std::move(ours))});
   }
   Agents(const Agents&) = delete;
   Agents& operator=(const Agents&) = delete;
   ~Agents() {
-    for (const auto& [host, channel] : channels_) ::shutdown(channel.descriptor(), SHUT_RDWR);
+    for (const auto& [host, link] : links_) ::shutdown(link.channel.descriptor(), SHUT_RDWR);
+    // A stopped agent could not end its ranks.
+    ::kill(own_pid_, SIGCONT);
     while (::waitpid(own_pid_, nullptr, 0) < 0 && errno == EINTR) {
     }
   }
 
+  /// What a lost host or a stopped agent does not take waits in the channel.
   void send(std::size_t host, const Frame& frame) {
-    if (!channels_.contains(host)) channels_.emplace(host, Job::instance().start_agent(host));
-    // A lost host takes nothing, so its frames wait in the channel.
-    channels_.at(host).send(frame, host == 0 ? Waiting::allowed : Waiting::forbidden);
+    constexpr int milliseconds = 100;
+    if (!links_.contains(host)) links_.emplace(host, Link{Channel(Job::instance().start_agent(host))});
+    Channel& channel = links_.at(host).channel;
+    channel.send(frame, Waiting::forbidden);
+    pollfd writable{channel.descriptor(), POLLOUT, 0};
+    while (host == 0 && channel.has_unsent() && ::poll(&writable, 1, milliseconds) > 0)
+      channel.flush(Waiting::forbidden);
   }
 
-  /// The next frame, or nothing once `until` has passed with none waiting.
-  std::optional<Frame> receive(double until) {
-    for (;;) {
-      for (auto& [host, channel] : channels_) {
-        if (auto frame = channel.next()) return frame;
+  /// The frames that have come, after a wait of at most so many seconds for the first. Other jobs run meanwhile.
+  std::vector<Frame> receive(double seconds) {
+    Job::instance().watch();
+    exchange(seconds);
+    std::vector<Frame> frames;
+    for (auto& [host, link] : links_) {
+      while (auto frame = link.channel.next()) {
+        if (frame->kind != Message::ping)
+          frames.push_back(*std::move(frame));
+        else if (link.asked_at)
+          link.alive_at = *std::exchange(link.asked_at, std::nullopt);
       }
-      Job::instance().watch();
-      if (InterruptGuard::interrupted()) throw Interrupted{};
-      // The signal may go to another thread, so the wait is cut into slices.
-      const double seconds = std::clamp(until - now(), 0.0, 0.1);
-      if (!exchange(seconds) && seconds == 0) return std::nullopt;
+    }
+    ping_unless_alive_at(now() - ping_interval);
+    return frames;
+  }
+
+  /// Asks the agents that have not answered since then. Returns whether all have, and so have sent all that they held.
+  bool ping_unless_alive_at(double time) {
+    bool are_all_alive = true;
+    for (auto& [host, link] : links_) {
+      if (link.alive_at >= time) continue;
+      are_all_alive = false;
+      if (link.asked_at) continue;
+      link.asked_at = now();
+      link.channel.send({Message::ping}, Waiting::forbidden);
+    }
+    return are_all_alive;
+  }
+
+  /// Throws if an agent has been silent for long. Its ranks would seem to hang, through no fault of the subject's.
+  void require_answers() const {
+    constexpr double seconds_to_load = 120;
+    const double seconds_to_answer = TimeLimit::seconds_left() < 0 ? 2 : 10;
+    for (const auto& [host, link] : links_) {
+      if (link.silence < (link.alive_at == 0 ? seconds_to_load : seconds_to_answer)) continue;
+      Job::instance().confirm();
+      throw Error(cat(agent_text(host), " has not answered for ", seconds_text(link.silence),
+                      ", so it is stopped or starved. That says nothing about the subject; run again"));
     }
   }
 
  private:
-  /// False if nothing could be read or written within that time.
-  bool exchange(double seconds) {
+  static constexpr double ping_interval = 0.5;
+
+  struct Link {
+    Channel channel;
+    std::optional<double> asked_at{};
+    double alive_at = 0;  ///< When the last ping that it answered was sent.
+    double silence = 0;   ///< For how long the driver has listened in vain.
+  };
+
+  static std::string agent_text(std::size_t host) {
+    return "the process that starts the ranks" + (host == 0 ? "" : " on " + Job::instance().hosts(0)[host].name);
+  }
+
+  void exchange(double seconds) {
+    std::vector<std::size_t> hosts;
     std::vector<pollfd> waited;
-    for (const auto& [host, channel] : channels_)
-      waited.push_back({channel.descriptor(), static_cast<short>(channel.has_unsent() ? POLLIN | POLLOUT : POLLIN), 0});
-    if (::poll(waited.data(), waited.size(), static_cast<int>(std::ceil(seconds * 1000))) <= 0) return false;
-    for (auto ready = waited.begin(); auto& [host, channel] : channels_) {
-      if ((ready++)->revents == 0) continue;
-      channel.flush(Waiting::forbidden);
-      if (channel.fill(Waiting::forbidden)) continue;
-      Job::instance().confirm();
-      throw Error(cat("the process that starts the ranks",
-                      host == 0 ? "" : " on " + Job::instance().hosts(0)[host].name,
-                      " has ended; look for its message above, or for a lack of memory"));
+    for (const auto& [host, link] : links_) {
+      const auto events = static_cast<short>(link.channel.has_unsent() ? POLLIN | POLLOUT : POLLIN);
+      hosts.push_back(host);
+      waited.push_back({link.channel.descriptor(), events, 0});
     }
-    return true;
+    const double start = now();
+    {
+      const Baton::Released released;
+      ::poll(waited.data(), waited.size(), static_cast<int>(std::ceil(seconds * 1000)));
+    }
+    for (std::size_t index = 0; index < hosts.size(); ++index) {
+      Link& link = links_.at(hosts[index]);
+      if (waited[index].revents == 0) {
+        // The driver itself may have been stopped, and that time does not count.
+        if (link.asked_at) link.silence += std::min(now() - start, seconds);
+        continue;
+      }
+      link.silence = 0;
+      link.channel.flush(Waiting::forbidden);
+      if (link.channel.fill(Waiting::forbidden)) continue;
+      Job::instance().confirm();
+      throw Error(agent_text(hosts[index]) + " has ended; look for its message above, or for a lack of memory");
+    }
   }
 
   pid_t own_pid_ = 0;
-  std::map<std::size_t, Channel> channels_;
+  std::map<std::size_t, Link> links_;
 };
 
 }  // namespace stridecheck::detail

@@ -31,6 +31,8 @@ enum class Message : std::uint32_t {
   exited,
   output,
   progress,
+  // From the driver to an agent, which sends it back.
+  ping,
 };
 
 struct Frame {
@@ -107,7 +109,7 @@ class Channel {
     FrameHeader header{};
     if (unread.size() < sizeof header) return std::nullopt;
     std::memcpy(&header, unread.data(), sizeof header);
-    if (header.kind > Message::progress || header.size > max_payload) {
+    if (header.kind > Message::ping || header.size > max_payload) {
       taken_ = incoming_.size();
       throw Error("a rank's channel is garbled");
     }

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <stridecheck/ranks/channel.hpp>
+#include <stridecheck/ranks/collective_log.hpp>
 #include <stridecheck/support/json.hpp>
 #include <string>
 #include <thread>
@@ -37,6 +38,12 @@ class ControlLink {
     progress_ = std::move(progress);
   }
 
+  /// Answers a probe that has not been sent, because the process is about to end.
+  void send_last_record() {
+    const std::scoped_lock lock(mutex_);
+    answer({{"probe", 0}, {"with_places", true}});
+  }
+
   /// Returns the key's value just after this write, or for `erase` the value just before.
   std::optional<Value> write(Write kind, const std::string& key, const Value& value, const Value& expected = {}) {
     const std::scoped_lock one_at_a_time(write_mutex_);
@@ -62,7 +69,7 @@ class ControlLink {
     while (const auto frame = channel_.receive()) {
       const std::scoped_lock lock(mutex_);
       if (frame->kind == Message::probe) {
-        channel_.send({Message::progress, 0, rank_, std::to_string(progress_ ? progress_() : 0)});
+        answer(Json::parse(frame->payload));
         continue;
       }
       auto result = apply(Json::from_cbor(frame->payload));
@@ -72,6 +79,12 @@ class ControlLink {
       }
       changed_.notify_all();
     }
+  }
+
+  void answer(const Json& probe) {
+    Json answer = CollectiveLog::instance().record(probe.at("with_places"));
+    answer.update({{"probe", probe.at("probe")}, {"entered", progress_ ? progress_() : 0}});
+    channel_.send({Message::progress, 0, rank_, compact_text(answer)});
   }
 
   std::optional<Value> apply(const Json& write) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <poll.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -17,7 +16,7 @@
 namespace stridecheck::detail {
 
 /// Another program, such as Python, that forks ranks for the agent. It reads a seat and the rank's three sockets on
-/// descriptor 3, and answers with the id of an orphaned process, which the agent adopts.
+/// descriptor 3, and answers with a line that holds the id of an orphaned process, which the agent adopts.
 class ForeignParent {
  public:
   explicit ForeignParent(std::vector<std::string> command) : program_(command.at(0)) {
@@ -35,8 +34,14 @@ class ForeignParent {
     }
   }
 
-  /// Waits for as long as the program takes to load, unless `driver` closes first.
-  pid_t fork_rank(const Json& seat, const RankEnds& ends, int driver) {
+  [[nodiscard]] int descriptor() const { return socket_.get(); }
+  [[nodiscard]] bool has_ended() const { return has_ended_; }
+  [[nodiscard]] std::string why_no_rank() const {
+    return program_ + " ended before it made a rank; look for its message above";
+  }
+
+  /// This does not wait, because the program may take seconds to load, and other ranks must be served meanwhile.
+  void ask_for_rank(const Json& seat, const RankEnds& ends) {
     std::string text = seat.dump();
     const std::array descriptors{ends.cases.get(), ends.control.get(), ends.output.get()};
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof descriptors)> attached{};
@@ -48,14 +53,21 @@ class ForeignParent {
     header->cmsg_type = SCM_RIGHTS;
     std::memcpy(CMSG_DATA(header), descriptors.data(), sizeof descriptors);
     ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+  }
 
-    std::array<pollfd, 2> waited{{{socket_.get(), POLLIN, 0}, {driver, POLLRDHUP, 0}}};
-    while (::poll(waited.data(), waited.size(), -1) < 0) {
+  /// The ranks that it has made since the last call, in the order in which they were asked for.
+  std::vector<pid_t> new_ranks() {
+    std::array<char, 256> block{};
+    ssize_t count = 0;
+    while ((count = ::recv(socket_.get(), block.data(), block.size(), MSG_DONTWAIT)) > 0)
+      unread_.append(block.data(), static_cast<std::size_t>(count));
+    if (count == 0 || (errno != EAGAIN && errno != EINTR)) has_ended_ = true;
+    std::vector<pid_t> ranks;
+    for (auto end = unread_.find('\n'); end != std::string::npos; end = unread_.find('\n')) {
+      ranks.push_back(std::stoi(unread_));
+      unread_.erase(0, end + 1);
     }
-    std::array<char, 16> digits{};
-    const ssize_t count = ::recv(socket_.get(), digits.data(), digits.size(), MSG_DONTWAIT);
-    if (count <= 0) throw Error(program_ + " ended before it made a rank; look for its message above");
-    return std::stoi(std::string(digits.data(), static_cast<std::size_t>(count)));
+    return ranks;
   }
 
   /// Its temporary files and its ranks'. Call once they have all ended.
@@ -68,6 +80,8 @@ class ForeignParent {
   std::string program_;
   std::filesystem::path scratch_;
   Descriptor socket_;
+  std::string unread_;
+  bool has_ended_ = false;
 };
 
 }  // namespace stridecheck::detail

@@ -9,6 +9,7 @@
 #include <set>
 #include <stridecheck/ranks/agents.hpp>
 #include <stridecheck/ranks/cleanliness.hpp>
+#include <stridecheck/ranks/hang_watch.hpp>
 #include <stridecheck/ranks/rank_report.hpp>
 #include <stridecheck/ranks/seating.hpp>
 #include <stridecheck/support/clock.hpp>
@@ -19,14 +20,6 @@
 
 namespace stridecheck::detail {
 
-/// How long to wait for the ranks of one case.
-struct Wait {
-  double deadline = 10;
-  double stall = 0;  ///< If it is not 0, the wait ends once every busy rank has been asleep for so long.
-  /// Seconds for which a failed rank's peers may still finish.
-  std::function<double(const RankReport&)> grace = [](const RankReport& /*failed*/) { return 0.25; };
-};
-
 /// The processes that run one case together.
 struct RankGroup {
   std::uint32_t id;
@@ -34,7 +27,10 @@ struct RankGroup {
   std::set<std::size_t> hosts{};
   Ranks state = Ranks::fresh;
   bool is_leased = false;
-  bool is_usable = true;  ///< It is false from the start of a case until every rank has returned.
+  bool is_usable = true;    ///< It is false from the start of a case until every rank has finished it in step.
+  bool has_thrown = false;  ///< A case has thrown in it, and none has matched since.
+  int lane = 0;             ///< Groups in different lanes have different GPUs.
+  std::int64_t last_lease = 0;
   std::int64_t cases = 0;
   int arrivals = 0;  ///< Of frames, which gives the order in which ranks failed.
   bool is_lasting = false;
@@ -81,56 +77,102 @@ class RankGroups {
     for (const std::size_t host : group.hosts) agents_.send(host, frame);
   }
 
-  void await(RankGroup& group, const Wait& wait) {
+  /// Returns once the ranks have finished, have had their grace after a failure, or seem to hang.
+  void await(RankGroup& group, Wait wait) {
+    if (!trusts_records_) wait.deadline_if_parted = never;
     const double start = now();
-    const double probe_interval = wait.stall > 0 ? std::min(wait.stall / 2, 0.25) : never;
-    const auto is_awake = [&](const RankReport& rank) { return rank.busy() && rank.asleep < wait.stall; };
     double until = start + wait.deadline;
-    double next_probe = start + probe_interval;
-    for (bool in_grace = false; group.any_busy();) {
+    double next_probe = start + wait.probe_interval;
+    std::int64_t unanswered_probe = 0;
+    HangWatch watch;
+    for (bool in_grace = false; group.any_busy() && now() < until;) {
+      serve(std::min(until, next_probe));
       const auto failed = std::ranges::find_if(group.ranks, &RankReport::failed);
       if (!in_grace && failed != group.ranks.end()) {
         in_grace = true;
         until = now() + wait.grace(*failed);
+        next_probe = never;
       }
-      if (wait.stall > 0 && now() > start + wait.stall && std::ranges::none_of(group.ranks, is_awake)) return;
-      if (handle_frame(std::min(until, next_probe))) continue;
-      if (now() >= until) return;
+      if (in_grace) continue;
+      if (unanswered_probe != 0 && has_answered(group, unanswered_probe)) {
+        unanswered_probe = 0;
+        watch.look_at(group.ranks);
+        if (watch.sees_a_hang(wait, now() - start)) return;
+      }
       if (now() < next_probe) continue;
-      for (RankReport& rank : group.ranks) rank.asleep = 0;
-      send(group, {Message::probe, group.id});
-      next_probe = now() + probe_interval;
+      if (unanswered_probe == 0) unanswered_probe = send_probe(group, /*with_places=*/false);
+      next_probe = now() + wait.probe_interval;
+    }
+    // Ranks that seemed parted have met after all, so for this subject only the deadline can tell a hang.
+    if (watch.were_ever_parted() && group.all_returned()) trusts_records_ = false;
+  }
+
+  /// Asks each living rank which collectives it has entered. One that does not answer has no `progress` afterwards.
+  void probe(RankGroup& group) {
+    constexpr double answer_seconds = 0.5;
+    const std::int64_t number = send_probe(group, /*with_places=*/true);
+    const double until = now() + answer_seconds;
+    while (!has_answered(group, number) && now() < until) serve(until);
+    if (has_answered(group, number)) return;
+    hear_from_agents();
+    for (RankReport& rank : group.ranks) {
+      if (rank.answered == number || rank.state == RankReport::State::died) continue;
+      rank.progress.reset();
+      rank.collectives = {};
     }
   }
 
-  /// Asks each busy rank how far it has come.
-  void probe(RankGroup& group) {
-    constexpr double answer_seconds = 0.5;
-    send(group, {Message::probe, group.id});
-    const double until = now() + answer_seconds;
-    const auto has_not_answered = [](const RankReport& rank) { return rank.busy() && !rank.progress; };
-    while (std::ranges::any_of(group.ranks, has_not_answered) && handle_frame(until)) {
-    }
+  /// Returns once all that the agents hold now has arrived.
+  void hear_from_agents() {
+    const double start = now();
+    while (!agents_.ping_unless_alive_at(start)) serve(never);
   }
 
  private:
-  bool handle_frame(double until) {
-    auto frame = agents_.receive(until);
-    if (!frame) return false;
-    const auto group = std::ranges::find(groups_, frame->group, &RankGroup::id);
-    if (group == groups_.end()) return true;
-    if (frame->kind == Message::store_write) {
-      send(*group, *frame);
-      return now() < until;
+  std::int64_t send_probe(const RankGroup& group, bool with_places) {
+    const Json probe{{"probe", ++last_probe_}, {"with_places", with_places}};
+    send(group, {Message::probe, group.id, 0, probe.dump()});
+    return last_probe_;
+  }
+
+  static bool has_answered(const RankGroup& group, std::int64_t probe) {
+    return std::ranges::all_of(group.ranks, [probe](const RankReport& rank) {
+      return rank.answered == probe || rank.state == RankReport::State::died;
+    });
+  }
+
+  /// Waits a short while for frames. One job at a time listens, and it handles the frames of all.
+  void serve(double until) {
+    agents_.require_answers();
+    throw_if_told_to_stop();
+    // A signal may go to another thread, so the wait is cut into slices.
+    const double seconds = std::clamp(until - now(), 0.0, 0.1);
+    if (has_listener_) return Baton::wait(seconds);
+    has_listener_ = true;
+    try {
+      for (Frame& frame : agents_.receive(seconds)) handle(std::move(frame));
+    } catch (...) {
+      has_listener_ = false;
+      throw;
     }
-    RankReport& rank = group->ranks.at(frame->rank);
-    rank.record(*std::move(frame), ++group->arrivals);
-    return true;
+    has_listener_ = false;
+    Baton::announce();
+  }
+
+  void handle(Frame frame) {
+    const auto group = std::ranges::find(groups_, frame.group, &RankGroup::id);
+    if (group == groups_.end()) return;
+    if (frame.kind == Message::store_write) return send(*group, frame);
+    RankReport& rank = group->ranks.at(frame.rank);
+    rank.record(std::move(frame), ++group->arrivals);
   }
 
   Agents agents_;
   std::list<RankGroup> groups_;
   std::uint32_t last_id_ = 0;
+  std::int64_t last_probe_ = 0;
+  bool has_listener_ = false;
+  bool trusts_records_ = true;
 };
 
 }  // namespace stridecheck::detail

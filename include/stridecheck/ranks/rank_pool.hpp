@@ -1,73 +1,30 @@
 #pragma once
 
+// Leases groups of rank processes, which stay alive between cases.
+//
+// Invariants:
+// - A case gets the least clean idle group that is clean enough, so that fresh groups are left for those that need one.
+// - Where the GPUs suffice, groups that work at the same time are in different lanes, and so share no GPU.
+// - A lane keeps, for each of its jobs, at most one lasting group and one other that has run a case.
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
+#include <functional>
+#include <stridecheck/ranks/capacity.hpp>
+#include <stridecheck/ranks/lease.hpp>
 #include <stridecheck/ranks/rank_groups.hpp>
 #include <stridecheck/ranks/seating.hpp>
 #include <stridecheck/ranks/worker.hpp>
+#include <stridecheck/support/cores.hpp>
 #include <stridecheck/support/device.hpp>
 #include <string>
-#include <thread>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 namespace stridecheck::detail {
 
-/// A group of ranks that one caller has to itself, for one case. The group goes back to its pool with the lease.
-class Lease {
- public:
-  Lease(RankGroups& groups, RankGroup& group) : groups_(&groups), group_(&group), was_fresh_(group.cases == 0) {
-    group.is_leased = true;
-  }
-  Lease(const Lease&) = delete;
-  Lease& operator=(const Lease&) = delete;
-  ~Lease() { group_->is_leased = false; }
-
-  /// Whether the ranks had run no case before this one.
-  [[nodiscard]] bool was_fresh() const { return was_fresh_; }
-
-  /// Sends the case, and does not wait.
-  void start(std::string payload) {
-    ++group_->cases;
-    group_->state = std::min(group_->state, Ranks::clean);
-    group_->is_usable = false;
-    for (RankReport& rank : group_->ranks) {
-      if (!rank.failed()) rank = {};
-    }
-    groups_->send(*group_, {Message::run_case, group_->id, 0, std::move(payload)});
-  }
-
-  /// Waits for the case. The group is used again only if every rank has returned.
-  RankReports finish(const Wait& wait = {}) {
-    groups_->await(*group_, wait);
-    if (!group_->any_failed() && group_->any_busy()) groups_->probe(*group_);
-    if (!group_->all_returned()) Job::instance().confirm();
-    group_->is_usable = group_->all_returned();
-    return std::exchange(group_->ranks, RankReports(group_->ranks.size()));
-  }
-
-  /// The case failed, so the ranks are no longer clean.
-  void mark_failed() {
-    group_->state = Ranks::any;
-    group_->is_lasting = false;
-  }
-
-  /// The caller's own record of the group's cases. It ends with the group.
-  [[nodiscard]] std::vector<std::shared_ptr<const void>>& history() { return group_->history; }
-
-  /// The ranks may have written anywhere, so they are not used again.
-  void mark_damaged() { group_->is_usable = false; }
-
- private:
-  RankGroups* groups_;
-  RankGroup* group_;
-  bool was_fresh_;
-};
-
-/// Leases groups of rank processes, which stay alive between cases. Several leases may be out at once.
 class RankPool {
  public:
   /// Ranks are copies of this program that run the registered worker.
@@ -78,6 +35,21 @@ class RankPool {
   RankPool(std::vector<std::string> parent, Device device, std::vector<Gpu> gpus)
       : device_(device), gpus_(std::move(gpus)), parent_(std::move(parent)) {}
 
+  [[nodiscard]] Capacity capacity() const {
+    if (device_ == Device::cpu) return {cores_};
+    return {cores_, Job::instance().gpus(own_gpus()), gpus_.empty() ? 0 : gpus_.front().gibibytes};
+  }
+
+  /// Says how many leases will be out at once, on groups of at most that size.
+  void expect_jobs(int jobs, int world) {
+    lanes_ = std::min(jobs, capacity().lanes(world));
+    lane_width_ = world;
+    jobs_per_lane_ = (jobs + lanes_ - 1) / lanes_;
+  }
+
+  /// Keeps every clean group, however many leases have been out at once.
+  void keep_all_groups() { jobs_per_lane_ = most_jobs; }
+
   /// Ends the idle groups that have run any case.
   void stop_used_groups() {
     groups_.stop_if([](const RankGroup& group) { return group.cases > 0; });
@@ -85,34 +57,36 @@ class RankPool {
 
   /// Starts a group in the background, unless one of that size is idle.
   void prepare(int world) {
-    if (idle_count(world) == 0) start(world);
+    if (idle_groups(world, 0).empty()) start(world, 0);
   }
 
   /// Waits until a group of that size is ready. Throws `Error` if none can start.
   [[nodiscard]] Lease lease(int world, Ranks wanted = Ranks::clean) {
-    // Shrinking moves between two world sizes. More would only hold memory.
-    if (world != recent_world_) {
-      groups_.stop_if([&](const RankGroup& group) {
-        return group.world() != world && group.world() != recent_world_ && !group.is_lasting;
-      });
-      recent_world_ = world;
+    stop_other_sizes(world);
+    for (int tries = 1;; ++tries) {
+      stop_spent_groups(world);
+      RankGroup& group = choose_group(world, wanted);
+      group.last_lease = ++last_lease_;
+      if (wanted == Ranks::lasting) group.is_lasting = true;
+      Lease ranks(groups_, group);
+      if (group.cases > 0) return ranks;
+      start_spares(world, group.lane);
+      if (becomes_ready(group)) return ranks;
+      ranks.mark_damaged();
+      // A kill comes from outside, and says nothing of the next try.
+      const int most_tries = std::ranges::any_of(group.ranks, &RankReport::was_killed) ? 8 : 2;
+      if (tries >= most_tries || !group.any_failed()) throw Error(start_failure(group));
+      groups_.stop_if([&](const RankGroup& other) { return other.world() == world && other.cases == 0; });
     }
-    retire(world, wanted == Ranks::lasting ? Ranks::clean : wanted);
-    return {groups_, wanted == Ranks::lasting ? lasting_group(world) : ready_group(world)};
   }
 
-  /// Ends the idle groups of that size that are spent or less clean than `wanted`, and starts others in their place.
-  void retire(int world, Ranks wanted = Ranks::any) {
-    const auto is_spent = [&](const RankGroup& group) {
-      const bool is_too_old = group.is_lasting && group.cases >= most_lasting_cases;
-      return group.world() == world && (!group.is_usable || is_too_old || (!group.is_lasting && group.state < wanted));
-    };
-    if (groups_.stop_if(is_spent) == 0) return;
-    // A subject that has failed once will again, and a GPU group takes a second to form.
-    const int cores = static_cast<int>(std::thread::hardware_concurrency());
-    const int gpus = device_ == Device::cuda ? Job::instance().gpus(own_gpus()) : 0;
-    const int spares = spare_groups(world, cores, gpus, gpus_.empty() ? 0 : gpus_.front().gibibytes);
-    while (idle_count(world) <= spares) start(world);
+  /// Ends the idle groups of that size that are spent, and starts others in their place.
+  void replace_spent_groups(int world) {
+    if (!stop_spent_groups(world)) return;
+    for (int lane = 0; lane < lanes_; ++lane) {
+      start_spares(world, lane);
+      if (idle_groups(world, lane).empty()) start(world, lane);
+    }
   }
 
   /// Runs one case from start to end.
@@ -123,49 +97,97 @@ class RankPool {
   }
 
  private:
+  using Groups = std::vector<RankGroup*>;
+
   /// The driver holds each case of a group's history, so even a lasting group must end.
   static constexpr std::int64_t most_lasting_cases = 50'000;
 
   [[nodiscard]] int own_gpus() const { return static_cast<int>(gpus_.size()); }
 
-  static bool is_idle(const RankGroup& group, int world) {
-    return group.world() == world && !group.is_leased && !group.is_lasting;
-  }
-
-  std::ptrdiff_t idle_count(int world) {
-    return std::ranges::count_if(groups_.all(), [&](const RankGroup& group) { return is_idle(group, world); });
-  }
-
-  RankGroup& start(int world) {
-    const Seating seating = seat_ranks(world, device_, Job::instance().hosts(own_gpus()));
-    return groups_.start(seating.seats, {{"worker", worker_}, {"parent", parent_}});
-  }
-
-  RankGroup& lasting_group(int world) {
+  Groups groups_where(const std::function<bool(const RankGroup&)>& test) {
+    Groups chosen;
     for (RankGroup& group : groups_.all()) {
-      if (group.is_lasting && group.world() == world && !group.is_leased) return group;
+      if (test(group)) chosen.push_back(&group);
     }
-    RankGroup& group = ready_group(world);
-    group.is_lasting = true;
+    return chosen;
+  }
+
+  /// The lasting ones are not among them.
+  Groups idle_groups(int world, int lane) {
+    return groups_where([&](const RankGroup& group) {
+      return group.world() == world && group.lane == lane && !group.is_leased && !group.is_lasting;
+    });
+  }
+
+  /// Shrinking moves between two world sizes. More would only hold memory.
+  void stop_other_sizes(int world) {
+    if (world == recent_world_) return;
+    groups_.stop_if([&](const RankGroup& group) {
+      const bool is_in_demand = group.world() == world || group.world() == recent_world_;
+      return !is_in_demand && !group.is_lasting;
+    });
+    recent_world_ = world;
+  }
+
+  /// Returns whether there was any.
+  bool stop_spent_groups(int world) {
+    for (int lane = 0; lane < lanes_; ++lane) {
+      Groups used = idle_groups(world, lane);
+      std::erase_if(used, [](const RankGroup* group) { return group->cases == 0 || !group->is_usable; });
+      std::ranges::sort(used, std::greater(), &RankGroup::last_lease);
+      for (auto kept = static_cast<std::size_t>(jobs_per_lane_); kept < used.size(); ++kept)
+        used[kept]->is_usable = false;
+    }
+    const std::size_t stopped = groups_.stop_if([](const RankGroup& group) {
+      return !group.is_usable || (group.is_lasting && group.cases >= most_lasting_cases);
+    });
+    // A subject that has failed once will again, and a GPU group takes a second to form.
+    if (stopped > 0) wants_spares_ = true;
+    return stopped > 0;
+  }
+
+  void start_spares(int world, int lane) {
+    if (!wants_spares_) return;
+    const auto fresh = std::ranges::count(idle_groups(world, lane), 0, &RankGroup::cases);
+    for (auto count = fresh; count < capacity().spares(world, jobs_per_lane_); ++count) start(world, lane);
+  }
+
+  int least_busy_lane() {
+    std::vector<int> leases(static_cast<std::size_t>(lanes_));
+    for (const RankGroup& group : groups_.all()) {
+      if (group.is_leased && group.lane < lanes_) ++leases[static_cast<std::size_t>(group.lane)];
+    }
+    return static_cast<int>(std::ranges::min_element(leases) - leases.begin());
+  }
+
+  RankGroup& choose_group(int world, Ranks wanted) {
+    const int lane = least_busy_lane();
+    const Groups asked_for = groups_where([&](const RankGroup& group) {
+      if (group.is_leased || group.world() != world) return false;
+      if (wanted == Ranks::same) return group.last_lease == last_lease_;
+      return wanted == Ranks::lasting && group.is_lasting && group.lane == lane;
+    });
+    if (!asked_for.empty()) return *asked_for.front();
+    const Ranks least = wanted == Ranks::same ? Ranks::fresh : wanted == Ranks::lasting ? Ranks::clean : wanted;
+    Groups idle = idle_groups(world, lane);
+    if (std::erase_if(idle, [least](const RankGroup* group) { return group->state < least; }) > 0) wants_spares_ = true;
+    return idle.empty() ? start(world, lane) : **std::ranges::min_element(idle, {}, &RankGroup::state);
+  }
+
+  RankGroup& start(int world, int lane) {
+    const Seating seating = seat_ranks(world, device_, Job::instance().hosts(own_gpus()), lane * lane_width_);
+    RankGroup& group = groups_.start(seating.seats, {{"worker", worker_}, {"parent", parent_}});
+    group.lane = lane;
     return group;
   }
 
-  RankGroup& ready_group(int world) {
-    for (int tries = 1;; ++tries) {
-      const auto oldest =
-          std::ranges::find_if(groups_.all(), [&](const RankGroup& each) { return is_idle(each, world); });
-      RankGroup& group = oldest != groups_.all().end() ? *oldest : start(world);
-      if (group.cases > 0) return group;
-      // Another program may have to compile something before it gives its first ranks.
-      const double start_seconds = parent_.empty() || group.id > 2 ? 120 : 1800;
-      groups_.await(group, {.deadline = start_seconds, .grace = [](const RankReport& /*failed*/) { return 0.0; }});
-      if (group.all_returned()) return group;
-      Job::instance().confirm();
-      // A kill comes from outside, and says nothing of the next try.
-      const int most_tries = std::ranges::any_of(group.ranks, &RankReport::was_killed) ? 8 : 2;
-      if (tries >= most_tries || !group.any_failed()) throw Error(start_failure(group));
-      groups_.stop_if([&](const RankGroup& other) { return other.world() == world; });
-    }
+  bool becomes_ready(RankGroup& group) {
+    // Another program may have to compile something before it gives its first ranks.
+    const double seconds = parent_.empty() || has_given_ranks_ ? 120 : 1800;
+    groups_.await(group, {.deadline = seconds, .grace = [](const RankReport& /*failed*/) { return 0.0; }});
+    if (!group.all_returned()) Job::instance().confirm();
+    has_given_ranks_ = has_given_ranks_ || group.all_returned();
+    return group.all_returned();
   }
 
   static std::string start_failure(const RankGroup& group) {
@@ -181,7 +203,14 @@ class RankPool {
   std::vector<Gpu> gpus_;
   std::vector<std::string> parent_;
   RankGroups groups_;
+  int cores_ = usable_cores();
+  int lanes_ = 1;
+  int lane_width_ = 0;
+  int jobs_per_lane_ = 1;
   int recent_world_ = 0;
+  std::int64_t last_lease_ = 0;
+  bool wants_spares_ = false;
+  bool has_given_ranks_ = false;
 };
 
 }  // namespace stridecheck::detail

@@ -107,12 +107,36 @@ inline void prepare_rank_process(const RankEnds& ends, const Json& environment, 
   LastWords::arrange(ends.control.get());
 }
 
-/// The life of a forked rank. It stays alive after an error, so that its peers see no closed connection.
+/// Gloo ends a process from a thread of its own when the ranks' sizes differ. The rank's record then says where.
+inline void send_record_on_terminate(ControlLink& link) {
+  static ControlLink* const of_rank = &link;
+  static const std::terminate_handler usual = std::get_terminate();
+  std::set_terminate([] {
+    of_rank->send_last_record();
+    usual();
+  });
+}
+
+/// Call it in a handler. It ends the process if the worker is past use.
+inline Frame frame_for_current_exception(Worker* worker) {
+  const std::string text = current_exception_text();
+  if (worker != nullptr && worker->is_broken()) {
+    static_cast<void>(std::fprintf(stderr, "%s\n", text.c_str()));
+    std::abort();
+  }
+  const std::string type = demangled(abi::__cxa_current_exception_type()->name());
+  return {.kind = Message::error, .payload = text + '\0' + exception_signature(type, text)};
+}
+
+/// The life of a forked rank. It stays alive after an error, so that its peers see no closed connection, and so that
+/// shrinking needs no new ranks.
 [[noreturn]] inline void run_rank(RankEnds ends, const Json& group, std::uint32_t rank, pid_t agent) {
   const Json& seat = group["seats"][rank];
   prepare_rank_process(ends, seat["environment"], agent);
   Channel cases(std::move(ends.cases));
   ControlLink link(std::move(ends.control), rank);
+  send_record_on_terminate(link);
+  CollectiveLog::instance().set_world(static_cast<int>(group["seats"].size()));
   std::unique_ptr<Worker> worker;
   try {
     const auto make = Registry::instance().factories.at(group["worker"].get<std::size_t>());
@@ -120,17 +144,16 @@ inline void prepare_rank_process(const RankEnds& ends, const Json& environment, 
     link.answer_probes_with([&worker] { return worker->progress(); });
     remove_openmp_file(::getpid());  // In case the agent is killed before it can.
     cases.send({.kind = Message::ready});
-    while (const auto request = cases.receive())
-      cases.send({.kind = Message::result, .payload = worker->run(request->payload)});
   } catch (...) {
-    const std::string text = current_exception_text();
-    if (worker && worker->is_broken()) {
-      static_cast<void>(std::fprintf(stderr, "%s\n", text.c_str()));
-      std::abort();
-    }
-    const std::string type = demangled(abi::__cxa_current_exception_type()->name());
-    cases.send({.kind = Message::error, .payload = text + '\0' + exception_signature(type, text)});
-    while (cases.receive()) {
+    cases.send(frame_for_current_exception(nullptr));
+  }
+  while (const auto request = cases.receive()) {
+    if (!worker) continue;
+    CollectiveLog::instance().clear();
+    try {
+      cases.send({.kind = Message::result, .payload = worker->run(request->payload)});
+    } catch (...) {
+      cases.send(frame_for_current_exception(worker.get()));
     }
   }
   ::_exit(EXIT_SUCCESS);

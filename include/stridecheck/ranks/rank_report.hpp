@@ -8,6 +8,7 @@
 #include <optional>
 #include <sstream>
 #include <stridecheck/ranks/channel.hpp>
+#include <stridecheck/ranks/collective_log.hpp>
 #include <stridecheck/ranks/output_tail.hpp>
 #include <stridecheck/ranks/signature.hpp>
 #include <stridecheck/support/text.hpp>
@@ -27,8 +28,10 @@ struct RankReport {
   std::string output;
   std::string signature;                 ///< Of the exception or the death.
   int order = 0;                         ///< Lower for a rank that failed earlier.
-  std::optional<std::int64_t> progress;  ///< A busy rank's answer to the probe at the deadline.
+  std::optional<std::int64_t> progress;  ///< How many collectives it had entered, once it has answered a probe.
   double asleep = 0;                     ///< Seconds for which it has done nothing at all, if it can tell.
+  CollectiveRecord collectives{};
+  std::int64_t answered = 0;  ///< The number of the probe that the last three members are from.
 
   [[nodiscard]] bool busy() const { return state == State::busy; }
   [[nodiscard]] bool failed() const { return state == State::threw || state == State::died; }
@@ -39,7 +42,7 @@ struct RankReport {
   void record(Frame frame, int arrival) {
     switch (frame.kind) {
       case Message::output: append_to_tail(output, frame.payload); break;
-      case Message::progress: std::istringstream(frame.payload) >> progress.emplace() >> asleep; break;
+      case Message::progress: record_answer(frame.payload); break;
       case Message::ready:
       case Message::result: finish(State::returned, std::move(frame.payload), arrival); break;
       case Message::error: record_error(frame.payload, arrival); break;
@@ -59,6 +62,20 @@ struct RankReport {
     state = reached;
     payload = std::move(text);
     signature = printable(signed_as.substr(0, longest_signature));
+  }
+
+  /// An answer that cannot be read is as good as none.
+  void record_answer(const std::string& text) {
+    try {
+      const Json answer = Json::parse(text);
+      answer.get_to(collectives);
+      progress = answer.at("entered");
+      asleep = answer.value("asleep", 0.0);
+      answered = answer.at("probe");
+    } catch (const Json::exception&) {
+      collectives = {};
+      progress.reset();
+    }
   }
 
   /// The exception's text comes first, then a zero byte and the signature.

@@ -45,16 +45,9 @@ inline void require_gpus(int visible, int required) {
                   " can be used here; `stridecheck doctor` says why. Run it on a larger machine, or ask for less"));
 }
 
-/// How many groups may form in the background. On GPUs a rank takes about 1 GiB, two world sizes may be alive at
-/// once, and half of the memory is left to the cases: running out would be blamed on the subject.
-inline int spare_groups(int world, int cores, int gpus, int gpu_gibibytes) {
-  if (gpus == 0) return std::min(cores / (2 * world), 1);
-  const int ranks_per_gpu = (world + gpus - 1) / gpus;
-  return std::clamp(gpu_gibibytes / (4 * ranks_per_gpu) - 1, 0, std::clamp(cores / (2 * world), 1, 4));
-}
-
-/// Each rank takes the least used GPU, on the least used machine. So even two ranks cross the network.
-inline std::vector<Seat> choose_seats(int world, Device device, const std::vector<Host>& hosts) {
+/// Each rank takes the least used GPU, on the least used machine. So even two ranks cross the network. The first
+/// `taken` seats are left to other groups.
+inline std::vector<Seat> choose_seats(int world, Device device, const std::vector<Host>& hosts, int taken) {
   std::vector<Seat> offers;
   for (std::size_t host = 0; host < hosts.size(); ++host) {
     if (device == Device::cpu) offers.push_back({host});
@@ -72,12 +65,13 @@ inline std::vector<Seat> choose_seats(int world, Device device, const std::vecto
                     by_machine[host.machine]);
   };
   std::vector<Seat> seats;
-  while (std::ssize(seats) < world) {
+  while (std::ssize(seats) < taken + world) {
     seats.push_back(*std::ranges::min_element(offers, {}, load));
     const auto [on_gpu, on_machine] = load(seats.back());
     ++on_gpu;
     ++on_machine;
   }
+  seats.erase(seats.begin(), seats.begin() + taken);
   // As launchers number them: a host's ranks are neighbours.
   std::vector<Seat> ordered;
   for (std::size_t host = 0; host < hosts.size(); ++host)
@@ -85,8 +79,8 @@ inline std::vector<Seat> choose_seats(int world, Device device, const std::vecto
   return ordered;
 }
 
-inline Seating seat_ranks(int world, Device device, const std::vector<Host>& hosts) {
-  Seating seating{choose_seats(world, device, hosts), counted(world, "rank") + " on the CPU"};
+inline Seating seat_ranks(int world, Device device, const std::vector<Host>& hosts, int taken = 0) {
+  Seating seating{choose_seats(world, device, hosts, taken), counted(world, "rank") + " on the CPU"};
   std::set<std::string> gpus;
   std::map<std::string, std::string> machines;
   for (const Seat& seat : seating.seats) {

@@ -7,6 +7,7 @@
 #include <map>
 #include <ostream>
 #include <set>
+#include <span>
 #include <sstream>
 #include <stridecheck/search/result.hpp>
 #include <stridecheck/search/sensitivity.hpp>
@@ -19,6 +20,7 @@
 namespace stridecheck::detail {
 
 inline std::string trigger_text(const Finding& finding) {
+  if (is_untriaged(finding)) return "the next run goes on shrinking it";
   if (finding.trigger.empty()) return "no trigger";
   return "trigger: " + join(finding.trigger, " + ");
 }
@@ -47,6 +49,8 @@ inline void write_finding(std::ostream& out, const Finding& finding, bool replay
   for (const std::string& line : finding.description) out << "    " << line << '\n';
   if (!finding.shrunk) out << "    (not fully shrunk: the budget ran out)\n";
   out << "  " << finding.outcome.summary << '\n';
+  const std::string& where = finding.outcome.where;
+  if (!contains_text(finding.outcome.summary, where)) out << "    the ranks were out of step: " << where << '\n';
   if (!finding.outcome.signature.empty()) out << "    signature: " << finding.outcome.signature << '\n';
   for (const std::string& line : finding.outcome.details) out << "    " << line << '\n';
   const auto lines = split_lines(finding.outcome.output);
@@ -64,20 +68,35 @@ inline void write_replay(std::ostream& out, const Finding& finding) {
   }
 }
 
-/// Each cause is explained once. The variants of one in the user's own model are alike, so they only get a line.
+/// Variants have the same catalogued cause, or else the same trigger but for the code path.
+inline bool are_variants(const Finding& one, const Finding& other) {
+  if (one.cause || other.cause) return one.cause && other.cause && one.cause->id == other.cause->id;
+  const bool depends_on_path = core_of(one) != one.trigger && !core_of(one).empty();
+  return depends_on_path && one.operation == other.operation && core_of(one) == core_of(other);
+}
+
+/// Each fault is shown once in full, and its other variants get two lines each. A replay shows each case in full.
 inline void write_new_findings(std::ostream& out, const Result& result) {
-  std::set<std::string> explained;
+  std::vector<std::vector<const Finding*>> faults;
   for (const Finding& finding : result.findings) {
     if (finding.known) continue;
-    const bool is_variant = finding.cause && !explained.insert(finding.cause->id).second;
-    if (is_variant && result.target.suite == "model" && !result.replayed) {
-      out << "\nAlso from " << finding.cause->id << ": " << headline(finding) << '\n';
-    } else {
-      write_finding(out, finding, result.replayed);
-      if (is_variant) out << "  cause: " << finding.cause->id << ", as above\n";
-      if (finding.cause && !is_variant) write_cause(out, *finding.cause);
+    const auto is_its_fault = [&](const auto& variants) {
+      return !result.replayed && are_variants(*variants[0], finding);
+    };
+    const auto fault = std::ranges::find_if(faults, is_its_fault);
+    (fault == faults.end() ? faults.emplace_back() : *fault).push_back(&finding);
+  }
+  std::set<std::string> explained;
+  for (const auto& variants : faults) {
+    const Finding& first = *variants.front();
+    write_finding(out, first, result.replayed);
+    if (first.cause && explained.contains(first.cause->id)) out << "  cause: " << first.cause->id << ", as above\n";
+    if (first.cause && explained.insert(first.cause->id).second) write_cause(out, *first.cause);
+    write_replay(out, first);
+    for (const Finding* variant : std::span(variants).subspan(1)) {
+      out << "  Also from " << (first.cause ? first.cause->id : "that trigger") << ": " << headline(*variant) << "\n  ";
+      write_replay(out, *variant);
     }
-    write_replay(out, finding);
   }
 }
 
@@ -192,6 +211,7 @@ inline std::string conclusion(const Result& result, CountJudged judged) {
   if (!result.problem.empty()) return "STOPPED: " + result.problem;
   if (result.new_findings() > 0)
     return "FAILED: " + counted(result.new_findings(), result.replayed ? "case" : "new finding");
+  if (!result.handed_on.empty()) return "UNDECIDED: the next suite tells whether those failures are new";
   if (result.interrupted) return "INTERRUPTED: no new finding so far";
   if (judged == CountJudged::here && !result.compared_enough()) return shortfall_text(result);
   if (shows_little(result))
@@ -211,6 +231,11 @@ inline void write_totals(std::ostream& out, const Result& result, CountJudged ju
   }
   if (result.repeats > 0)
     out << '\n' << counted(result.repeats, "case") << " showed faults that an earlier suite lists.\n";
+  if (!result.handed_on.empty())
+    out << "\nThe time ran out for " << counted(result.handed_on.size(), "failure")
+        << ", which the next suite takes over.\n";
+  if (!result.not_replayed.empty())
+    out << "\nThere was no time to replay " << counted(result.not_replayed.size(), "known case") << ", and no need.\n";
   if (result.unconfirmed > 0)
     out << '\n' << counted(result.unconfirmed, "failure") << " did not recur in fresh ranks.\n";
   if (!result.warnings.empty()) out << '\n';
@@ -232,7 +257,7 @@ inline std::string report_text(const Result& result, CountJudged judged = CountJ
   const Target& target = result.target;
   out << "== " << target.suite << " on " << target.subject << " (" << target.backend << ')';
   if (!result.replayed) out << ", seed " << result.seed;
-  out << '\n' << result.placement << '\n';
+  out << '\n' << result.placement << (result.jobs > 1 ? cat("; ", result.jobs, " such groups at once") : "") << '\n';
   for (const std::string& note : result.notes) out << note << '\n';
   for (const std::string& workaround : result.workarounds) out << "workaround: " << workaround << '\n';
   write_new_findings(out, result);

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <functional>
 #include <optional>
+#include <stridecheck/ranks/lockstep.hpp>
 #include <stridecheck/ranks/rank_report.hpp>
 #include <stridecheck/search/verdict.hpp>
 #include <stridecheck/support/text.hpp>
@@ -59,7 +60,10 @@ inline Outcome blame(Verdict verdict, const RankReports& ranks, std::size_t rank
 inline std::optional<Outcome> find_crash(const RankReports& ranks) {
   const auto rank = first_rank(ranks, RankReport::State::died, [](const RankReport& report) { return report.order; });
   if (!rank) return std::nullopt;
-  return blame(Verdict::crash, ranks, *rank, ranks[*rank].payload);
+  Outcome outcome = blame(Verdict::crash, ranks, *rank, ranks[*rank].payload);
+  // A dead rank's record may be an early one, so only a collective that it is known to have entered tells anything.
+  if (const auto unmet = find_parting(ranks); unmet && unmet->call_of_peer) outcome.where = parting_text(ranks, *unmet);
+  return outcome;
 }
 
 /// `error` or `refused`. Peers that still wait for the rank that threw are no hang.
@@ -88,8 +92,12 @@ inline std::optional<Outcome> find_hang(const RankReports& ranks, double deadlin
   const auto is_level = [&](const RankReport& report) {
     return report.state == RankReport::State::busy && report.progress == ranks[*rank].progress;
   };
-  if (std::ranges::count_if(ranks, is_level) > 1)
+  if (const auto unmet = find_parting(ranks)) outcome.where = parting_text(ranks, *unmet);
+  if (can_never_meet(ranks)) {
+    outcome.summary = "the ranks can never meet: " + outcome.where;
+  } else if (std::ranges::count_if(ranks, is_level) > 1) {
     outcome.summary += ", and so did others that are no further: any may be the cause";
+  }
   for (std::size_t other = 0; other < ranks.size(); ++other) {
     const RankReport& report = ranks[other];
     const std::string state = report.state != RankReport::State::busy ? "returned"

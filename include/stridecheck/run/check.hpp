@@ -21,6 +21,7 @@ namespace stridecheck {
 namespace detail {
 
 class RankPool;
+struct CheckParts;
 
 /// A property of any case type, for one subject.
 struct AnyProperty {
@@ -44,6 +45,8 @@ struct CheckParts {
   std::size_t worker = 0;  ///< The registered worker that its ranks run, unless they are foreign.
   std::optional<ForeignRanks> foreign{};
   std::vector<std::string> warnings{};  ///< Of members that look like known ones, but are never called.
+  /// For a foreign subject on GPUs: starts it on the CPU too, where failures are cheaper to shrink. It may give null.
+  std::function<std::shared_ptr<const CheckParts>()> start_on_cpu{};
 };
 
 }  // namespace detail
@@ -75,6 +78,10 @@ struct RunInputs {
   std::string variant{};          ///< What else made the subject what it is. Saved failures must agree in it.
   double overtime = 0;            ///< Seconds that a last shrink may take from what runs next.
   CauseCatalogue catalogue{};     ///< It explains findings, and excuses none.
+  /// When the time of all the checks is up, by `std::chrono::steady_clock` in seconds. Default: from `options.seconds`.
+  std::optional<double> cut_off{};
+  /// The operations that the next check has in common with this one. It takes over their failures if time runs out.
+  std::vector<std::string> operations_of_next{};
 };
 
 /// Throws `Error` for what is wrong before the first case. After that it returns what it has, with `problem` set.

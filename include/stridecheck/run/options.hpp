@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <stridecheck/ranks/capacity.hpp>
 #include <stridecheck/search/result.hpp>
 #include <stridecheck/support/device.hpp>
 #include <stridecheck/support/error.hpp>
@@ -30,6 +31,7 @@ struct Options {
   bool replay_saved = true;            ///< The failures that earlier runs saved in `out` go first.
   std::int64_t min_cases = 0;          ///< The check does not pass with fewer compared cases.
   std::vector<std::string> require{};  ///< Operations that the subject must have, and that must each be compared.
+  int jobs = 1;                        ///< Groups of ranks at work at once. With 0, as many as fit the machine.
 };
 
 namespace detail {
@@ -46,6 +48,8 @@ inline void validate(const Options& options) {
   if (options.shard.count > 1 && !options.seed)
     throw Error("shards share out one run's draws; give each the same seed");
   if (options.cases.value_or(0) < 0) throw Error("the number of cases is negative; ask for at least one");
+  if (options.jobs < 0 || options.jobs > most_jobs)
+    throw Error(cat("the number of jobs is ", options.jobs, "; choose 1 to ", most_jobs, ", or 0 to fit the machine"));
   if (options.min_cases < 0) throw Error("the fewest cases to compare is negative; ask for 0 or more");
   for (const auto& seconds : {options.seconds, options.deadline}) {
     if (seconds && !(*seconds > 0)) throw Error(cat("a time limit is ", *seconds, " seconds; choose one above zero"));

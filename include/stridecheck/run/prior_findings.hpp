@@ -7,6 +7,7 @@
 #include <stridecheck/search/known_list.hpp>
 #include <stridecheck/search/suite.hpp>
 #include <string>
+#include <tuple>
 #include <vector>
 
 // What a run starts out knowing: from known lists, from earlier runs, and from the suites before it.
@@ -31,7 +32,7 @@ inline std::vector<Finding> inherited_findings(const Suite& suite, const Target&
   std::vector<Finding> inherited;
   for (const Result* earlier : relatives(suite, target, inputs)) {
     for (const Finding& finding : earlier->findings) {
-      if (!suite.shares(finding.operation)) continue;
+      if (!suite.shares(finding.operation) || is_untriaged(finding)) continue;
       inherited.push_back(finding);
       inherited.back().known = true;
       inherited.back().occurrences = 0;
@@ -40,16 +41,18 @@ inline std::vector<Finding> inherited_findings(const Suite& suite, const Target&
   return inherited;
 }
 
-/// The entries whose cases this run replays. Those of a shared operation fall to the first suite that has it.
+/// The entries whose cases this run replays. Those of a shared operation fall to the first suite that has it, and
+/// to the next if that has no time for them.
 inline KnownList known_for(const Suite& suite, const Result& result, const RunInputs& inputs) {
-  const bool is_first = relatives(suite, result.target, inputs).empty();
+  const auto earlier = relatives(suite, result.target, inputs);
   KnownList known;
   for (const StoredCase& entry : inputs.known) {
     if (!is_about(entry, result.target)) continue;
     const Json written = entry.content.is_object() ? entry.content.value("operation", Json()) : Json();
     const std::string operation = written.is_string() ? lowercase(written.get<std::string>()) : "";
-    const bool is_ours = suite.shares(operation) ? is_first && suite.offers(operation, result.world)
-                                                 : same_name(entry.suite, suite.name);
+    const bool is_open = earlier.empty() || contains(earlier.back()->not_replayed, entry.origin);
+    const bool is_ours =
+        suite.shares(operation) ? is_open && suite.offers(operation, result.world) : same_name(entry.suite, suite.name);
     if (!is_ours) continue;
     // An entry that is wrong in itself is refused before any case runs.
     static_cast<void>(suite.parse(entry));
@@ -88,6 +91,8 @@ inline std::vector<StoredCase> saved_failures(const Suite& suite, const RunInput
       result.notes.push_back(cat("A saved failure is left out: ", error.what()));
     }
   }
+  // A case that is shrunk may account for those that are not, so it goes first.
+  std::ranges::sort(saved, {}, [](const StoredCase& stored) { return std::tuple(!stored.shrunk, stored.origin); });
   return saved;
 }
 

@@ -20,7 +20,7 @@ namespace stridecheck::detail {
 class RankExecutor {
  public:
   struct Deadlines {
-    double seconds;  ///< As the user gave it. Shrinking waits for a fifth of it, and any other run for three times.
+    double seconds;  ///< As the user gave it. A brief wait is a fifth of it, and any other three times.
     double stall;    ///< For how long all ranks must sleep to count as hung, or 0 to wait for the deadline.
   };
 
@@ -70,9 +70,10 @@ class RankExecutor {
     }
   }
 
-  /// Shrinking takes any ranks, and has no use for their history.
-  static void note_history(Lease& ranks, Ranks wanted, const AnyCase& drawn, Outcome& outcome) {
-    if (wanted != Ranks::any && is_failure(outcome.verdict, /*strict=*/false)) {
+  /// Only a failure in clean ranks has a use for their history.
+  static void note_history(Lease& ranks, const AnyCase& drawn, Outcome& outcome) {
+    if (!ranks.was_clean()) return;
+    if (is_failure(outcome.verdict, /*strict=*/false)) {
       for (const auto& earlier : ranks.history())
         outcome.earlier_cases.push_back(std::static_pointer_cast<const AnyCase>(earlier));
     }
@@ -89,29 +90,68 @@ class RankExecutor {
       ranks.start(std::move(run.request));
       if (!reference_goes_first) run_reference(run);
       const Wait wait = wait_for(run);
-      outcome = judge(run, ranks.finish(wait), wait.deadline);
+      RankReports reports = finish(ranks, wait);
+      outcome = judge(run, reports, wait.deadline);
       outcome.in_fresh_ranks = ranks.was_fresh();
-      note_history(ranks, wanted, run.drawn, outcome);
+      outcome.follows_failure = !ranks.was_clean();
+      outcome.follows_error = ranks.had_thrown();
+      note_history(ranks, run.drawn, outcome);
+      if (outcome.verdict == Verdict::mismatch) note_parting(ranks, reports, outcome);
+      if (outcome.verdict == Verdict::match) ranks.mark_matched();
       if (is_failure(outcome.verdict, /*strict=*/false)) ranks.mark_failed();
-      // A call on input that it should have rejected may have written anywhere, even if it returned.
-      if (!run.compare || outcome.verdict == Verdict::corruption || run.is_bloated) ranks.mark_damaged();
+      if (has_damaged_its_ranks(run, reports, outcome)) ranks.mark_damaged();
     }
-    pool_->retire(run.setting.world);
+    pool_->replace_spent_groups(run.setting.world);
     return outcome;
+  }
+
+  static RankReports finish(Lease& ranks, const Wait& wait) {
+    const double start = now();
+    try {
+      return ranks.finish(wait);
+    } catch (const OutOfTime&) {
+      throw OutOfTime{now() - start};
+    }
+  }
+
+  /// Ranks that are out of step pair the wrong collectives, and may well return from them.
+  static void note_parting(Lease& ranks, RankReports& reports, Outcome& outcome) {
+    if (!std::ranges::all_of(reports, [](const RankReport& rank) { return rank.state == RankReport::State::returned; }))
+      return;
+    ranks.add_records(reports);
+    const auto unmet = find_parting(reports);
+    if (!unmet) return;
+    outcome.where = parting_text(reports, *unmet);
+    ranks.mark_damaged();
+  }
+
+  static bool has_damaged_its_ranks(const Run& run, const RankReports& reports, const Outcome& outcome) {
+    const auto has_lost_something = [](const RankReport& rank) {
+      return rank.failed() && (is_consequence(rank.payload) || contains_text(rank.payload, "out of memory"));
+    };
+    // A call on input that it should have rejected may have written anywhere, even if it returned.
+    return !run.compare || outcome.verdict == Verdict::corruption || run.is_bloated ||
+           std::ranges::any_of(reports, has_lost_something);
   }
 
   [[nodiscard]] Wait wait_for(const Run& run) const {
     constexpr double seconds_per_gibibyte = 5;
+    constexpr double seconds_to_name_a_hang = 1;
     const bool is_brief = run.patience == Patience::brief;
-    const double seconds = is_brief ? deadlines_.seconds / 5 : deadlines_.seconds * 3;
+    const double for_size = std::floor(run.gibibytes) * seconds_per_gibibyte;
+    const double stated = deadlines_.seconds + for_size;
+    // Near the end of the run, a case that has missed the stated deadline is called a hang rather than cut off.
+    const double time_left = std::max(stated, TimeLimit::seconds_left() - seconds_to_name_a_hang);
     // An expected error teaches little, and its peers usually wait for ever. A lost connection has a cause to come.
     const auto grace = [&run, is_brief](const RankReport& failed) {
       if (!run.compare || run.drawn.excuse(failed.payload)) return 0.02;
       return is_brief && !is_consequence(failed.payload) ? 0.05 : 0.25;
     };
-    return {.deadline = seconds + std::floor(run.gibibytes) * seconds_per_gibibyte,
+    return {.deadline = std::min(time_left, deadlines_.seconds * (is_brief ? 0.2 : 3) + for_size),
             .stall = is_brief ? deadlines_.stall / 10 : deadlines_.stall,
-            .grace = grace};
+            .grace = grace,
+            .probe_interval = is_brief ? 0.05 : 0.2,
+            .deadline_if_parted = run.patience == Patience::full ? stated : 0};
   }
 
   void run_reference(Run& run) const {
@@ -124,7 +164,7 @@ class RankExecutor {
     }
   }
 
-  [[nodiscard]] Outcome judge(Run& run, RankReports reports, double deadline) const {
+  [[nodiscard]] Outcome judge(Run& run, RankReports& reports, double deadline) const {
     // How many copies a right subject makes cannot be known beforehand.
     const auto ran_out = [](const RankReport& rank) {
       return rank.failed() && contains_text(rank.payload, "out of memory");

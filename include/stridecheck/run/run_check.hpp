@@ -1,7 +1,7 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
-#include <memory>
 #include <random>
 #include <span>
 #include <stridecheck/layout/device_checks.hpp>
@@ -10,15 +10,19 @@
 #include <stridecheck/report/progress.hpp>
 #include <stridecheck/run/causes.hpp>
 #include <stridecheck/run/check.hpp>
+#include <stridecheck/run/cpu_stand_in.hpp>
 #include <stridecheck/run/prior_findings.hpp>
-#include <stridecheck/run/rank_executor.hpp>
+#include <stridecheck/run/subject_runner.hpp>
 #include <stridecheck/run/suite_of.hpp>
+#include <stridecheck/run/time_plan.hpp>
 #include <stridecheck/search/explore.hpp>
 #include <stridecheck/search/known_entries.hpp>
 #include <stridecheck/search/replay.hpp>
 #include <stridecheck/search/saved_failures.hpp>
-#include <stridecheck/support/interrupt.hpp>
+#include <stridecheck/search/untriaged.hpp>
+#include <stridecheck/support/time_limit.hpp>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace stridecheck::detail {
@@ -38,8 +42,7 @@ class CheckRun {
     result_.seed = options_.seed ? *options_.seed : std::random_device()();
     result_.replayed = !inputs.replay.empty();
     if (!result_.replayed) require_writable_folder(options_.out);
-    properties_ = check.parts.properties(device);
-    suite_ = suite_of(check.suite, properties_);
+    suite_ = suite_of(check.suite, check.parts.properties(device));
     for (const std::string& operation : result_.required) {
       if (!suite_.offers(operation, options_.world))
         throw missing_operation(check, operation, suite_.turns(options_.world));
@@ -50,46 +53,44 @@ class CheckRun {
   }
 
   Result run() {
-    const ForeignRanks ranks = ranks_of_subject();
-    result_.versions = ranks.versions;
-    result_.notes = ranks.notes;
-    result_.workarounds = ranks.workarounds;
+    const Setting setting{result_.world, result_.target.device};
+    const SubjectRunner runner(check_, check_.parts, setting, options_, gpus_);
+    CpuStandIn stand_in(check_, options_, setting);
+    result_.versions = runner.ranks().versions;
+    result_.notes = runner.ranks().notes;
+    result_.workarounds = runner.ranks().workarounds;
+    result_.jobs = result_.replayed ? 1 : runner.jobs();
     list_excluded();
-    // A history must hold only cases that this suite can read, and other suites may have used the same ranks.
-    ranks.pool->stop_used_groups();
-    const Device device = result_.target.device;
-    const double deadline = options_.deadline.value_or(device == Device::cuda ? 20 : 10);
-    Job::instance().notice_loss_within(deadline);
-    const RankExecutor executor(*ranks.pool, suite_.name, {result_.world, device},
-                                {deadline, ranks.sleeps_only_on_peers ? deadline / 10 : 0});
-    const auto execute = [&](const AnyCase& drawn, Patience patience, Ranks wanted) {
-      return executor.run(drawn, oracle_for(drawn), patience, wanted);
-    };
+    Job::instance().notice_loss_within(runner.deadline());
 
     if (!result_.replayed) result_.findings = inherited_findings(suite_, result_.target, inputs_);
     const std::size_t inherited = findings_saved_ = result_.findings.size();
     Progress progress(options_.quiet);
     Search search{.suite = suite_,
-                  .trials = {with_histories(execute), options_.strict},
+                  .trials = runner.trials(),
                   .result = result_,
                   .leaks_state = check_.parts.foreign.has_value(),
-                  .cross_check = [&](const AnyCase& drawn) { cross_check(executor, drawn); },
+                  .jobs = result_.jobs,
+                  .cross_check = [&](const AnyCase& drawn) { runner.cross_check(drawn); },
                   .on_progress =
                       [&] {
                         save_findings();
                         progress.show(result_, now() - start_);
-                      }};
+                      },
+                  .cheaper_trials = [&] { return stand_in.trials(); },
+                  .start = start_};
     try {
       for (const StoredCase& stored : inputs_.replay) replay(search, stored);
-      if (!result_.replayed) search_for_faults(search);
+      if (!result_.replayed) search_in_time(search, *runner.ranks().pool);
     } catch (const Interrupted&) {
       result_.interrupted = true;
     } catch (const Error& error) {
       result_.problem = error.what();
     }
-    save_findings();
+    list_what_is_left(search);
     leave_out_inherited(inherited);
-    for (Finding& finding : result_.findings) explain(finding, result_.target, inputs_.catalogue, ranks.facts_of_model);
+    for (Finding& finding : result_.findings)
+      explain(finding, result_.target, inputs_.catalogue, runner.ranks().facts_of_model);
     result_.seconds = now() - start_;
     return std::move(result_);
   }
@@ -107,11 +108,6 @@ class CheckRun {
     return device;
   }
 
-  [[nodiscard]] ForeignRanks ranks_of_subject() const {
-    if (check_.parts.foreign) return *check_.parts.foreign;
-    return {std::make_shared<RankPool>(check_.parts.worker, result_.target.device, gpus_)};
-  }
-
   void list_excluded() {
     for (const CaseKind& kind : suite_.kinds) {
       if (kind.offered(result_.world).empty()) continue;
@@ -119,12 +115,6 @@ class CheckRun {
         if (!contains(result_.excluded, line)) result_.excluded.push_back(line);
       }
     }
-  }
-
-  [[nodiscard]] const Oracle& oracle_for(const AnyCase& drawn) const {
-    const auto& oracle = properties_[properties_.size() == 1 ? 0 : suite_.kind_of(drawn.operation())].oracle;
-    if (!oracle) throw Error(cat(check_.subject, " has no ", drawn.operation(), "; correct the stored case's subject"));
-    return *oracle;
   }
 
   /// Checks every stored case before any runs. A case type without a `world` needs one size for all of them.
@@ -153,35 +143,91 @@ class CheckRun {
     return world;
   }
 
-  [[nodiscard]] Budget budget() const {
-    Budget allowed{.overtime = inputs_.overtime, .shard = options_.shard};
-    if (options_.seconds) allowed.until = start_ + *options_.seconds;
-    if (options_.cases || !options_.seconds) allowed.cases = options_.cases.value_or(default_cases);
-    return allowed;
+  [[nodiscard]] double own_time_ends() const { return start_ + options_.seconds.value_or(never); }
+
+  [[nodiscard]] Budget budget() {
+    // A shrink stops early enough to rerun its case and find its trigger before the run is cut off.
+    const double end_of_all_suites = own_time_ends() + inputs_.overtime;
+    const double grace = options_.seconds ? std::max(0.0, now() + TimeLimit::seconds_left() - end_of_all_suites) : 0;
+    return {.cases = options_.cases.value_or(options_.seconds ? any_number_of_cases : default_cases),
+            .until = own_time_ends(),
+            .overtime = inputs_.overtime + grace / 2,
+            .shard = options_.shard,
+            .can_wait = [this](const Trial& failure) { return next_check_can_triage(failure); },
+            .on_stuck_case = [this](const CasePtr& drawn, double seconds) { stuck_ = {drawn, seconds}; }};
   }
 
-  void search_for_faults(Search& search) {
+  /// The first ranks may take long to start, and a short run still gets some seconds with them.
+  [[nodiscard]] double cut_off_time(RankPool& pool) const {
+    constexpr double most_seconds_to_start = 30;
+    if (!options_.seconds) return never;
+    const double planned =
+        inputs_.cut_off.value_or(own_time_ends() + inputs_.overtime + seconds_of_grace(*options_.seconds));
+    if (!inputs_.earlier.empty()) return planned;
+    const TimeLimit limit(std::max(planned, now() + most_seconds_to_start));
+    static_cast<void>(pool.lease(result_.world));
+    return std::max(planned, now() + seconds_of_grace(0));
+  }
+
+  void search_in_time(Search& search, RankPool& pool) {
     if (suite_.turns(result_.world).empty())
       throw Error(
           cat(check_.subject, " has no operation that runs on ", counted(result_.world, "rank"), "; use more ranks"));
+    for (const StoredCase& entry : known_) search.known.push_back({entry, suite_.parse(entry)->operation()});
+    if (!inputs_.earlier.empty()) search.awaiting_triage = inputs_.earlier.back().handed_on;
+    try {
+      const TimeLimit limit(cut_off_time(pool));
+      search_for_faults(search);
+    } catch (const OutOfTime&) {
+      report_stuck_case(search);
+    }
+  }
+
+  /// What earlier runs have left gets at most two thirds of the time, so that there are always new cases too.
+  void search_for_faults(Search& search) {
     const DrawRequest request{result_.world, result_.target.device, "", {}, std::int64_t{options_.large} << 30};
     const Drawer drawer(suite_, result_.seed, request);
-    for (const StoredCase& entry : known_) check_known_entry(search, entry);
+    const double third = options_.seconds.value_or(never) / 3;
+    replay_all_entries(search, now() + third);
+    const double until = now() + third;
     for (const StoredCase& saved : saved_failures(suite_, inputs_, result_)) {
-      if (now() < budget().until || result_.saved.empty()) retry_saved_failure(search, saved);
+      if (now() < until || result_.saved.empty()) retry_saved_failure(search, saved);
     }
     explore(search, drawer, budget());
   }
 
-  void cross_check(const RankExecutor& executor, const AnyCase& drawn) const {
-    const Oracle& oracle = oracle_for(drawn);
-    auto request = oracle.cross_check_request(drawn, executor.setting_for(drawn));
-    if (!request) return;
-    const Outcome outcome = executor.run_instead(drawn, oracle, *std::move(request));
-    if (!is_failure(outcome.verdict, /*strict=*/true)) return;
-    throw Error(cat(
-        "plain PyTorch on one device disagrees with the reference, so the fault is stridecheck's; please report it\n",
-        outcome.summary, '\n', join(outcome.details, "\n"), "\nThe case: ", compact_text(drawn.json())));
+  /// Such a case has not missed its deadline, so it is no finding. But the run has not shown that it passes either.
+  void report_stuck_case(const Search& search) {
+    if (!stuck_.first) return;
+    Finding unfinished = search.finding_for({stuck_.first, {Verdict::hang}});
+    unfinished.shrunk = false;
+    const std::string file = write_case_file(options_.out, result_.target, unfinished, inputs_.variant).string();
+    const std::string text = cat("the time ran out while a case had taken ", seconds_text(stuck_.second),
+                                 ", far longer than any other, so it may hang. Give the run more time or a shorter "
+                                 "deadline, or replay it: ",
+                                 inputs_.replay_command(file));
+    if (result_.new_findings() == 0) throw Error(text);
+    result_.warnings.push_back(text);
+  }
+
+  [[nodiscard]] bool next_check_can_triage(const Trial& failure) const {
+    const auto is_shared = [&](const CasePtr& drawn) {
+      return contains(inputs_.operations_of_next, drawn->operation());
+    };
+    return is_shared(failure.drawn) && std::ranges::all_of(failure.outcome.earlier_cases, is_shared);
+  }
+
+  void list_what_is_left(Search& search) {
+    for (const KnownEntry& entry : search.known) {
+      if (entry.state != KnownEntry::State::replayed) result_.not_replayed.push_back(entry.stored.origin);
+    }
+    std::erase_if(search.awaiting_triage, [&](const Trial& failure) {
+      const bool is_handed_on = !result_.interrupted && result_.problem.empty() && next_check_can_triage(failure);
+      if (is_handed_on) result_.handed_on.push_back(failure);
+      return is_handed_on;
+    });
+    list_untriaged(search);
+    save_findings();
   }
 
   /// A finding whose file cannot be written is still in the result, with its case.
@@ -209,11 +255,11 @@ class CheckRun {
   const Options& options_;
   double start_ = now();
   std::vector<Gpu> gpus_;
-  std::vector<AnyProperty> properties_;
   Suite suite_;
   KnownList known_;
   Result result_;
   std::size_t findings_saved_ = 0;
+  std::pair<CasePtr, double> stuck_;  // A case that the end of the run has cut off, and its seconds until then.
 };
 
 }  // namespace stridecheck::detail

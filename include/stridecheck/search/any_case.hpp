@@ -143,6 +143,15 @@ inline Trigger pinned_features(const AnyCase& drawn) {
   return pinned;
 }
 
+/// The features that are a choice among equal code paths.
+inline Trigger path_features(const AnyCase& drawn) {
+  Trigger paths;
+  for (const CaseFeature& feature : drawn.features()) {
+    if (feature.repairs.size() > 1) paths.push_back(feature.name);
+  }
+  return paths;
+}
+
 /// The case with the feature of that name repaired, or null if it has none.
 inline CasePtr without_feature(const AnyCase& drawn, const std::string& name) {
   for (const CaseFeature& feature : drawn.features()) {

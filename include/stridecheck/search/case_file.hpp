@@ -19,12 +19,13 @@ namespace stridecheck::detail {
 
 inline StoredCase read_stored_case(const Field& field, std::string origin) {
   field.allow_only({"format", "suite", "subject", "backend", "device", "world", "verdict", "trigger", "flaky", "note",
-                    "source", "seen", "signature", "cause", "history", "case"});
+                    "source", "seen", "signature", "cause", "history", "shrunk", "case"});
   StoredCase stored;
   stored.origin = std::move(origin);
   stored.suite = field.at("suite").text();
   stored.content = field.at("case").json();
   stored.flaky = field.flag("flaky");
+  stored.shrunk = !field.find("shrunk") || field.flag("shrunk");
   if (const auto subject = field.find("subject")) stored.subject = subject->text();
   if (const auto signature = field.find("signature")) stored.signature = signature->text();
   if (const auto cause = field.find("cause")) stored.cause = cause->text();
@@ -89,6 +90,7 @@ inline std::filesystem::path write_case_file(const std::filesystem::path& folder
                                              const Finding& finding, const std::string& note = "") {
   Json json = stored_json(target, finding);
   json["format"] = file_format;
+  if (!finding.shrunk && !finding.flaky()) json["shrunk"] = false;
   if (!note.empty()) json["note"] = note;
   std::filesystem::path path = folder / cat(file_name_part(target.subject), '-', file_name_part(finding.operation), '-',
                                             name(finding.outcome.verdict), '-', std::hex, std::setw(8),

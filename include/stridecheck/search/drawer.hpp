@@ -31,7 +31,8 @@ class Drawer {
 
   [[nodiscard]] std::int64_t operation_count() const { return std::ssize(generators_); }
 
-  [[nodiscard]] Draw draw(std::uint64_t index) const {
+  /// Each `alternative` gives another case of the same operation.
+  [[nodiscard]] Draw draw(std::uint64_t index, std::uint64_t alternative = 0) const {
     constexpr int excluded_percent = 3;
     constexpr int unsteered_percent = 10;
     constexpr std::uint64_t tries_per_operation = 32;
@@ -40,9 +41,10 @@ class Drawer {
     const bool may_steer = !choices.percent(unsteered_percent);
     const bool seeks_excluded = choices.percent(excluded_percent) && has_contract_;
     const std::uint32_t salt = choices.word();
+    const std::uint64_t first_stream = 1 + (alternative << 20);
     const auto attempt = [&](std::uint64_t number) {
       // Operations take turns. One that the contract excludes as a whole passes its turn on.
-      return generators_[(index + number / tries_per_operation) % generators_.size()](key(number + 1));
+      return generators_[(index + number / tries_per_operation) % generators_.size()](key(first_stream + number));
     };
     const std::uint64_t tries = tries_per_operation * (seeks_excluded ? 1 : generators_.size());
     CasePtr drawn = attempt(0);

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <stridecheck/search/cause.hpp>
 #include <stridecheck/search/verdict.hpp>
 #include <stridecheck/support/json.hpp>
+#include <stridecheck/support/text.hpp>
 #include <string>
 #include <vector>
 
@@ -33,9 +35,26 @@ struct Finding {
   Json history{};  ///< The cases that the same ranks must run first, if it needs any.
   /// Features that the case cannot be without, since the subject pins them. No trigger has them.
   std::vector<std::string> pinned_features{};
-  std::optional<Cause> cause{};  ///< The catalogued fault that explains it. Without a catalogue only the id is set.
+  std::optional<Cause> cause{};      ///< The catalogued fault that explains it. Without a catalogue only the id is set.
+  std::vector<std::string> paths{};  ///< The case's choices among equal code paths, such as its ZeRO stage.
+  double seconds = 0;                ///< From the start of its suite until it was shrunk.
 
   [[nodiscard]] bool flaky() const { return recurrences < reruns; }
 };
 
+namespace detail {
+
+/// The trigger without its choices of a code path. Variants of one fault have the same core.
+inline std::vector<std::string> core_of(const Finding& finding) {
+  std::vector<std::string> core = finding.trigger;
+  std::erase_if(core, [&](const std::string& feature) { return contains(finding.paths, feature); });
+  return core;
+}
+
+/// Whether the run ended before the failure was looked into. It then has no trigger, and accounts for no other.
+inline bool is_untriaged(const Finding& finding) {
+  return !finding.shrunk && finding.reruns == 0 && finding.trigger.empty();
+}
+
+}  // namespace detail
 }  // namespace stridecheck

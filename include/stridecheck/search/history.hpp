@@ -11,8 +11,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <stridecheck/search/case_with_history.hpp>
+#include <stridecheck/search/slots.hpp>
 #include <stridecheck/search/symptom.hpp>
 #include <stridecheck/search/trials.hpp>
 #include <stridecheck/support/clock.hpp>
@@ -34,7 +36,7 @@ inline Outcome run_after_history(const Executor& execute, const AnyCase& drawn, 
     for (std::int64_t time = 0; time < times; ++time) {
       Outcome outcome = execute(*earlier, Patience::patient, ranks);
       if (!outcome.ran || (ranks != Ranks::fresh && outcome.in_fresh_ranks)) return broken_history();
-      ranks = Ranks::any;
+      ranks = Ranks::same;
       // The case has failed sooner than it had to, which may have ended the ranks.
       if (is_the_same_case && is_failure(outcome.verdict, /*strict=*/false)) return outcome;
     }
@@ -43,14 +45,18 @@ inline Outcome run_after_history(const Executor& execute, const AnyCase& drawn, 
   return outcome.in_fresh_ranks ? broken_history() : outcome;
 }
 
-/// The same executor, for cases with a history too.
-inline Executor with_histories(Executor execute) {
-  return [execute = std::move(execute)](const AnyCase& drawn, Patience patience, Ranks ranks) {
-    if (drawn.history().empty()) return execute(drawn, patience, ranks);
-    Outcome outcome = run_after_history(execute, drawn, patience);
-    outcome.in_fresh_ranks = true;
-    return outcome;
-  };
+/// The same executor, for cases with a history too. It runs as many cases at once as there are slots.
+inline Executor with_histories(Executor execute, std::shared_ptr<Slots> slots = std::make_shared<Slots>(1)) {
+  return
+      [execute = std::move(execute), slots = std::move(slots)](const AnyCase& drawn, Patience patience, Ranks ranks) {
+        const bool has_history = !drawn.history().empty();
+        // A history runs alone, so that no other job takes its ranks between two of its cases.
+        const Slots::Held held(*slots, has_history ? slots->count() : 1);
+        if (!has_history) return execute(drawn, patience, ranks);
+        Outcome outcome = run_after_history(execute, drawn, patience);
+        outcome.in_fresh_ranks = true;
+        return outcome;
+      };
 }
 
 class HistoryFinder {
@@ -60,8 +66,8 @@ class HistoryFinder {
     for (const CasePtr& earlier : failure.outcome.earlier_cases) history_.push_back({earlier});
   }
 
-  /// The failure as a case with a history, if it is one.
-  std::optional<Trial> find() {
+  /// The failure as a case with a history, if it is one. The history is not shrunk past the time `until`.
+  std::optional<Trial> find(double until) {
     // A case file could not hold many more.
     constexpr std::size_t most_stored = 1000;
     const History whole = history_;
@@ -70,7 +76,7 @@ class HistoryFinder {
     // fewer calls than they did.
     const bool only_counts = try_history({{last_, length}}) || try_history({{last_, 4 * length}});
     if (!only_counts && !try_history(whole)) return std::nullopt;
-    until_ = now() + most_seconds;
+    until_ = std::min(until, now() + most_seconds);
     remove_cases();
     // What is left may be many cases of one kind, and then any of them will do for all.
     if (history_.size() > 1) try_history({{history_.front().drawn, length_of_history(history_)}});

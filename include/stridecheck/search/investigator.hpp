@@ -20,11 +20,14 @@ class Investigator {
     Recurrence seen;
   };
 
-  Investigator(const Search& search, Trial original, double until)
+  Investigator(Search& search, Trial original, double until)
       : search_(search),
         original_(std::move(original)),
         symptom_(Symptom::of(original_.outcome)),
         until_(std::min(until, now() + most_seconds)) {}
+
+  /// The smallest case that has failed so far. It is for when an exception has ended the work.
+  [[nodiscard]] const Trial& smallest() const { return failure_; }
 
   Conclusion conclude() {
     if (search_.leaks_state && !original_.outcome.earlier_cases.empty()) {
@@ -32,28 +35,66 @@ class Investigator {
       const Recurrence seen = search_.confirming_trials().measure(original_, until_);
       if (seen.recurrences == 0) return conclusion_for(original_, /*shrunk=*/false, seen);
     }
-    Conclusion first = conclude_with(search_.trials);
-    const bool recurs_by_itself = search_.leaks_state ? first.seen.in_fresh_ranks : first.seen.recurrences > 0;
-    if (recurs_by_itself) return first;
+    Conclusion first = conclude_with(search_.trials, &search_.cache);
+    // An error leaves its ranks alive in whatever state it found them.
+    const bool needs_fresh_ranks = search_.leaks_state || symptom_.verdict == Verdict::error;
+    if (needs_fresh_ranks ? first.seen.in_fresh_ranks : first.seen.recurrences > 0) return first;
     // What the first failure left in the ranks may have misled the shrinking.
+    search_.cache.clear();
+    failure_ = original_;
     const Trials fresh = search_.trials.on(Ranks::fresh);
     if (!symptom_.shows_in(fresh.run(*original_.drawn, patience_for(symptom_.verdict)))) return first;
-    return conclude_with(fresh);
+    return conclude_with(fresh, nullptr);
+  }
+
+  /// For a finding's own case on another code path. If that fails steadily and for the same features, it is a variant,
+  /// and as small as the finding's case. The failure must be one in fresh ranks.
+  std::optional<Conclusion> conclude_as_variant(const Trigger& core) {
+    Conclusion conclusion = conclusion_for(original_, /*shrunk=*/true, {});
+    conclusion.finding.trigger = find_trigger(experiments(search_.trials, 1, &search_.cache), *original_.drawn);
+    if (core_of(conclusion.finding) != core) return std::nullopt;
+    if (!symptom_.shows_in(search_.trials.run(*original_.drawn, patience_for(symptom_.verdict)))) return std::nullopt;
+    conclusion.finding.reruns = conclusion.finding.recurrences = 1;
+    return conclusion;
   }
 
  private:
   static constexpr double most_seconds = 60;
 
-  bool shrink(const Trials& trials, int attempts, Trial& failure) {
-    return Shrinker(trials, search_.found, symptom_, attempts, steps_).shrink(failure, until_);
+  [[nodiscard]] Experiments experiments(const Trials& trials, int attempts, RunCache* cache) const {
+    return {trials, symptom_, attempts, cache, search_.jobs};
   }
 
-  Conclusion conclude_with(const Trials& trials) {
+  bool shrink(Experiments experiments, Trial& failure) {
+    return Shrinker(std::move(experiments), search_.found, failure, steps_).shrink(until_);
+  }
+
+  static bool is_out_of_step(Verdict verdict) { return verdict == Verdict::hang || verdict == Verdict::crash; }
+
+  /// Returns true if a cheaper device shows the failure too, and the case that was shrunk there fails here as before.
+  bool shrink_where_it_is_cheap() {
+    const Trials* cheaper = search_.cheaper_trials();
+    if (cheaper == nullptr) return false;
+    Trial there{failure_.drawn, cheaper->run_expecting(*failure_.drawn, symptom_, Patience::brief)};
+    // Where NCCL hangs on ranks that are out of step, Gloo may abort.
+    const bool is_alike = is_out_of_step(there.outcome.verdict) && is_out_of_step(symptom_.verdict);
+    if (!is_alike && !symptom_.shows_in(there.outcome)) return false;
+    const Experiments cheap(*cheaper, Symptom::of(there.outcome), 1, &search_.cache_of_cheaper_trials, search_.jobs);
+    const bool shrunk = shrink(cheap, there);
+    Outcome here = search_.trials.run_expecting(*there.drawn, symptom_, Patience::brief);
+    if (!symptom_.shows_in(here)) {
+      steps_.clear();
+      return false;
+    }
+    failure_ = {there.drawn, std::move(here)};
+    return shrunk;
+  }
+
+  Conclusion conclude_with(const Trials& trials, RunCache* cache) {
     steps_.clear();
-    Trial failure = original_;
     int attempts = 1;
-    bool shrunk = shrink(trials, attempts, failure);
-    Recurrence seen = trials.measure(failure, until_);
+    bool shrunk = (cache != nullptr && shrink_where_it_is_cheap()) || shrink(experiments(trials, 1, cache), failure_);
+    Recurrence seen = trials.measure(failure_, until_);
     if (seen.attempts() > 1) {
       if (auto certain = conclude_under_bad_timing(trials)) return *std::move(certain);
     }
@@ -62,31 +103,33 @@ class Investigator {
     if (is_race || (seen.signature_varies && !symptom_.signature.empty())) {
       if (seen.signature_varies) symptom_.signature.clear();
       attempts = seen.attempts();
-      shrunk = shrink(trials, attempts, failure);
-      seen = trials.measure(failure, until_);
+      shrunk = shrink(experiments(trials, attempts, nullptr), failure_);
+      seen = trials.measure(failure_, until_);
     }
-    if (seen.recurrences == 0 || is_only_slow(trials, failure, attempts)) {
-      failure = original_;
+    if (seen.recurrences == 0 || is_only_slow(trials, attempts)) {
+      failure_ = original_;
       shrunk = false;
       steps_.clear();
     }
-    Conclusion conclusion = conclusion_for(failure, shrunk, seen);
+    Conclusion conclusion = conclusion_for(failure_, shrunk, seen);
     const bool has_time = attempts == 1 || now() < until_;
-    if (seen.recurrences > 0 && has_time) conclusion.finding.trigger = trigger_of(trials, *failure.drawn, attempts);
+    if (seen.recurrences > 0 && has_time) conclusion.finding.trigger = trigger_of(trials, attempts, cache);
     return conclusion;
   }
 
-  /// The brief deadline of shrinking may have taken a slow case for a stuck one.
-  [[nodiscard]] bool is_only_slow(const Trials& trials, const Trial& failure, int attempts) const {
+  /// The brief deadline of shrinking may have taken a slow case for a stuck one. Ranks that can never meet are another
+  /// matter, which triage confirms once for all of a fault's variants.
+  [[nodiscard]] bool is_only_slow(const Trials& trials, int attempts) const {
     if (symptom_.verdict != Verdict::hang) return false;
-    return trials.first_failure(*failure.drawn, attempts, Patience::patient).verdict != Verdict::hang;
+    return trials.first_failure(*failure_.drawn, attempts, Patience::patient).verdict != Verdict::hang;
   }
 
-  [[nodiscard]] Trigger trigger_of(const Trials& trials, const AnyCase& drawn, int attempts) const {
-    Trigger trigger = find_trigger(trials, drawn, symptom_, attempts);
+  [[nodiscard]] Trigger trigger_of(const Trials& trials, int attempts, RunCache* cache) const {
+    Trigger trigger = find_trigger(experiments(trials, attempts, cache), *failure_.drawn);
     if (!trigger.empty() || attempts > 1) return trigger;
     // The failure may have left the ranks out of step, and then every repair failed too.
-    return find_trigger(trials.on(Ranks::fresh), drawn, symptom_, attempts);
+    const Trials fresh = trials.on(Ranks::fresh);
+    return find_trigger(experiments(fresh, attempts, nullptr), *failure_.drawn);
   }
 
   /// A race that came by chance may come every time under bad timing, which must then survive the shrinking.
@@ -101,10 +144,10 @@ class Investigator {
     Trial failure{timed, certain.run(*timed, Patience::patient, Ranks::fresh)};
     if (!symptom_.shows_in(failure.outcome)) return std::nullopt;
     const Trials insistent = trials.insisting(times_while_shrinking);
-    const bool shrunk = shrink(insistent, 1, failure);
+    const bool shrunk = shrink(experiments(insistent, 1, nullptr), failure);
     if (!symptom_.shows_in(certain.run(*failure.drawn, Patience::patient, Ranks::fresh))) return std::nullopt;
     Conclusion conclusion = conclusion_for(failure, shrunk, {times_to_be_certain, times_to_be_certain, true});
-    conclusion.finding.trigger = find_trigger(insistent, *failure.drawn, symptom_, 1);
+    conclusion.finding.trigger = find_trigger(experiments(insistent, 1, nullptr), *failure.drawn);
     return conclusion;
   }
 
@@ -119,8 +162,9 @@ class Investigator {
     return {std::move(finding), failure.drawn, seen};
   }
 
-  const Search& search_;
+  Search& search_;
   Trial original_;
+  Trial failure_ = original_;
   Symptom symptom_;
   double until_;
   ShrinkSteps steps_;

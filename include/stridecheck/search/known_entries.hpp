@@ -1,8 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
+#include <functional>
 #include <stridecheck/search/replay.hpp>
 #include <stridecheck/search/search.hpp>
+#include <stridecheck/support/time_limit.hpp>
 #include <string>
 #include <utility>
 
@@ -21,6 +24,15 @@ inline bool move_within_pins(StoredCase& entry, CasePtr& drawn) {
   return !entry.trigger.empty() || entry.cause.empty();
 }
 
+/// Every entry is expected to fail, so fresh ranks are only for one that does not fail as it says.
+inline Outcome replay_witness(const Search& search, const StoredCase& entry, const AnyCase& drawn) {
+  const Patience patience = patience_for(entry.verdict.value());
+  Outcome outcome = search.trials.first_failure(drawn, attempts_for(entry), patience);
+  if (fails_as_stored(entry, outcome) || outcome.in_fresh_ranks || !outcome.ran) return outcome;
+  if (!search.leaks_state && !outcome.follows_error) return outcome;
+  return search.confirming_trials().first_failure(drawn, attempts_for(entry), patience);
+}
+
 /// Replays an entry of a known list. It counts as known only while its case still fails as the entry says.
 inline void check_known_entry(Search& search, StoredCase entry) {
   const Verdict verdict = entry.verdict.value();
@@ -34,21 +46,21 @@ inline void check_known_entry(Search& search, StoredCase entry) {
   }
   const std::string as_stored = identity_of(*witness.drawn);
   if (!move_within_pins(entry, witness.drawn)) return;
-  // Every entry is expected to fail, so ranks are replaced between entries only for a subject that leaks state.
-  const Trials trials = search.leaks_state ? search.confirming_trials() : search.trials;
-  witness.outcome = trials.first_failure(*witness.drawn, attempts_for(entry), patience_for(verdict));
+  witness.outcome = replay_witness(search, entry, *witness.drawn);
   if (!witness.outcome.ran) return;
   const Trigger trigger = stored_trigger(entry, *witness.drawn);
-  if (!trials.fails(witness.outcome)) {
+  if (!search.trials.fails(witness.outcome)) {
     // Under other settings a case may pass though the fault is still there.
     if (identity_of(*witness.drawn) != as_stored) return;
     Finding& fixed = search.result.fixed.emplace_back(search.finding_for({witness.drawn, {verdict}}));
     fixed.trigger = trigger;
     fixed.known = true;
   } else if (!fails_as_stored(entry, witness.outcome)) {
-    search.awaiting_triage.push_back(std::move(witness));
-  } else if (Finding* listed = search.found.find(*witness.drawn, witness.outcome, trigger)) {
-    listed->has_any_signature = listed->has_any_signature || entry.signature.empty();
+    if (witness.outcome.follows_failure || witness.outcome.verdict == Verdict::hang)
+      witness.outcome = search.trials.run(*witness.drawn, Patience::patient, Ranks::clean);
+    if (search.trials.fails(witness.outcome)) search.awaiting_triage.push_back(std::move(witness));
+  } else if (const auto listed = search.found.find(*witness.drawn, witness.outcome, trigger)) {
+    if (entry.signature.empty()) search.found[*listed].has_any_signature = true;
   } else {
     Finding finding = finding_from(search, entry, witness);
     finding.known = true;
@@ -56,6 +68,44 @@ inline void check_known_entry(Search& search, StoredCase entry) {
     search.result.findings.push_back(std::move(finding));
   }
   search.on_progress();
+}
+
+/// Replays the entries that pass the test and are not replayed yet, but starts none after the time `until`. It waits
+/// for those that another job has started. Returns whether there were any.
+inline bool replay_entries(Search& search, const std::function<bool(const KnownEntry&)>& test, double until = never) {
+  using State = KnownEntry::State;
+  const auto count = [&](State state) {
+    const auto counts = [&](const KnownEntry& entry) { return entry.state == state && test(entry); };
+    return static_cast<std::size_t>(std::ranges::count_if(search.known, counts));
+  };
+  if (count(State::waiting) + count(State::running) == 0) return false;
+  const std::size_t jobs = std::clamp<std::size_t>(count(State::waiting), 1, static_cast<std::size_t>(search.jobs));
+  Baton::run_together(jobs, [&](std::size_t /*job*/) {
+    for (KnownEntry& entry : search.known) {
+      if (entry.state != State::waiting || now() > until || !test(entry)) continue;
+      entry.state = State::running;
+      check_known_entry(search, entry.stored);
+      entry.state = State::replayed;
+    }
+  });
+  while (count(State::running) > 0) {
+    throw_if_told_to_stop();
+    Baton::wait(0.1);
+  }
+  return true;
+}
+
+inline bool holds_trigger_of(const AnyCase& drawn, const KnownEntry& entry) {
+  return entry.operation == drawn.operation() &&
+         std::ranges::includes(drawn.feature_names(), stored_trigger(entry.stored, drawn));
+}
+
+inline bool replay_entries_held_by(Search& search, const AnyCase& drawn) {
+  return replay_entries(search, [&](const KnownEntry& entry) { return holds_trigger_of(drawn, entry); });
+}
+
+inline void replay_all_entries(Search& search, double until = never) {
+  replay_entries(search, [](const KnownEntry& /*entry*/) { return true; }, until);
 }
 
 }  // namespace stridecheck::detail

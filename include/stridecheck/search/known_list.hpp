@@ -64,6 +64,8 @@ inline int add_to_known_list(const std::filesystem::path& path, const std::vecto
   int added = 0;
   for (const Result& result : results) {
     for (const Finding& finding : result.findings) {
+      // Such an entry would have no trigger, and so would excuse nothing.
+      if (is_untriaged(finding)) continue;
       Json entry = stored_json(result.target, finding);
       if (std::ranges::any_of(list["findings"], [&](const Json& held) { return essence(held) == essence(entry); }))
         continue;

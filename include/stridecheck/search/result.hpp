@@ -98,6 +98,9 @@ struct Result {
   std::optional<detail::WholeRun> whole_run{};  ///< The program sets it once all of its suites have run.
   Sensitivity sensitivity{};
   std::vector<std::string> excluded{};  ///< What the subject's declarations kept from being drawn or compared.
+  int jobs = 1;
+  std::vector<std::string> not_replayed{};  ///< The entries of known lists for which there was no time, and no need.
+  std::vector<detail::Trial> handed_on{};   ///< Failures that the next suite is to shrink, for lack of time.
 
   [[nodiscard]] std::int64_t count(Verdict verdict) const {
     const auto found = verdicts.find(verdict);

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <stridecheck/search/explanation.hpp>
 #include <stridecheck/search/replay.hpp>
 #include <stridecheck/search/search.hpp>
-#include <stridecheck/search/triage.hpp>
 #include <stridecheck/support/clock.hpp>
 #include <utility>
 
@@ -24,27 +24,28 @@ inline void retry_saved_failure(Search& search, const StoredCase& saved) {
   const Trials& trials = search.trials;
   Trial trial{search.suite.read(saved)};
   const auto is_this_case = [&](const Finding& finding) { return finding.witness == trial.drawn->json(); };
+  replay_entries_held_by(search, *trial.drawn);
   if (std::ranges::any_of(search.result.findings, is_this_case)) return;
   // Two signatures may differ only in their line, which a stored one does not tell, so those are run to be sure.
-  if (saved.signature.empty() && is_already_found(search, saved, *trial.drawn)) return;
+  if (saved.shrunk && saved.signature.empty() && is_already_found(search, saved, *trial.drawn)) return;
   trial.outcome = trials.run(*trial.drawn, Patience::patient, Ranks::fresh);
   if (saved.flaky && !trials.fails(trial.outcome))
     trial.outcome = search.confirming_trials().first_failure(*trial.drawn, attempts_for(saved), Patience::patient);
-  if (search.found.find(*trial.drawn, trial.outcome, stored_trigger(saved, *trial.drawn)) != nullptr) return;
+  if (search.found.find(*trial.drawn, trial.outcome, stored_trigger(saved, *trial.drawn))) return;
   search.result.saved.push_back({saved.origin, trial.outcome.verdict, trial.outcome.summary, now() - start});
   if (!trials.fails(trial.outcome)) return;
   // A case with no trigger may be one that was never shrunk.
-  if (!fails_as_stored(saved, trial.outcome) || saved.trigger.empty()) {
+  if (!fails_as_stored(saved, trial.outcome) || saved.trigger.empty() || !saved.shrunk) {
     search.awaiting_triage.push_back(std::move(trial));
     return;
   }
   Trial copy = trial;
-  if (const Finding* cause = find_explanation(search, copy, 0); cause != nullptr && cause->known) return;
+  if (const auto explanation = find_explanation(search, copy, 0); explanation && search.found[*explanation].known)
+    return;
   search.cross_check(*trial.drawn);
   Finding finding = finding_from(search, saved, trial);
   finding.case_file = saved.origin;
-  search.result.findings.push_back(std::move(finding));
-  search.on_progress();
+  search.add(std::move(finding));
 }
 
 }  // namespace stridecheck::detail

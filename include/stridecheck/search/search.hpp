@@ -1,30 +1,48 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <stridecheck/search/counts.hpp>
+#include <stridecheck/search/experiments.hpp>
 #include <stridecheck/search/found_set.hpp>
 #include <stridecheck/search/result.hpp>
 #include <stridecheck/search/sensitivity.hpp>
 #include <stridecheck/search/suite.hpp>
 #include <stridecheck/search/trials.hpp>
+#include <string>
 #include <utility>
 #include <vector>
 
 namespace stridecheck::detail {
 
-/// What the jobs of one search share. Each job has a file: known_entries, saved_failures, replay, explore and triage.
+/// An entry of a known list. It is replayed at the start if there is time, and else once a failure needs it.
+struct KnownEntry {
+  enum class State : std::uint8_t { waiting, running, replayed };
+
+  StoredCase stored;
+  std::string operation;
+  State state = State::waiting;
+};
+
+/// What the parts of one search share. Each has a file: known_entries, saved_failures, replay, explore and triage.
 struct Search {
   const Suite& suite;
   Trials trials;
   Result& result;
   bool leaks_state = false;  ///< What one case leaves in the ranks may well change the next, as in Python.
+  int jobs = 1;              ///< How many cases may run at once.
   /// Throws if the fault in a failing case is stridecheck's own.
   std::function<void(const AnyCase&)> cross_check = [](const AnyCase& /*drawn*/) {};
   std::function<void()> on_progress = [] {};  ///< It is called after each case.
+  /// Trials of the same subject on a cheaper device, or null.
+  std::function<const Trials*()> cheaper_trials = [] { return nullptr; };
+  double start = now();
 
   FoundSet found{result.findings};
-  std::vector<Trial> awaiting_triage{};  ///< Stored cases that fail in another way than they record.
-  double longest_shrink = 0.5;           ///< In seconds.
+  std::vector<KnownEntry> known{};
+  std::vector<Trial> awaiting_triage{};  ///< Failures that no finding accounted for when they came.
+  RunCache cache{};
+  RunCache cache_of_cheaper_trials{};
   SensitivityMeter meter{};
 
   /// Trials whose failures need no further confirmation.
@@ -41,9 +59,17 @@ struct Search {
                     .witness = failure.drawn->json(),
                     .description = failure.drawn->describe(),
                     .history = history_json(*failure.drawn),
-                    .pinned_features = pinned_features(*failure.drawn)};
+                    .pinned_features = pinned_features(*failure.drawn),
+                    .paths = path_features(*failure.drawn)};
     finding.outcome.earlier_cases.clear();
     return finding;
+  }
+
+  /// Adds a finding of this run, and says when it came.
+  void add(Finding finding) {
+    finding.seconds = now() - start;
+    result.findings.push_back(std::move(finding));
+    on_progress();
   }
 };
 

@@ -7,15 +7,15 @@
 // - It holds no found trigger that it did not hold before.
 // - It does not enter what the subject's contract excludes.
 // - No case is tried twice, so shrinking ends even if a pass offers a case that is no smaller.
+// - Candidates are judged one by one, in order. Several jobs only run the next few ahead of their turn.
 
 #include <algorithm>
 #include <cstddef>
 #include <map>
 #include <set>
 #include <span>
+#include <stridecheck/search/experiments.hpp>
 #include <stridecheck/search/found_set.hpp>
-#include <stridecheck/search/symptom.hpp>
-#include <stridecheck/search/trials.hpp>
 #include <stridecheck/support/clock.hpp>
 #include <string>
 #include <utility>
@@ -28,24 +28,26 @@ using ShrinkSteps = std::map<std::string, int>;
 
 class Shrinker {
  public:
-  /// `attempts` is how often a candidate is run before it counts as passing.
-  Shrinker(const Trials& trials, const FoundSet& found, Symptom symptom, int attempts, ShrinkSteps& steps)
-      : trials_(trials), found_(found), symptom_(std::move(symptom)), attempts_(attempts), steps_(steps) {}
+  /// It changes `failure` step by step, so that is the smallest case so far even after an exception.
+  Shrinker(Experiments experiments, const FoundSet& found, Trial& failure, ShrinkSteps& steps)
+      : experiments_(std::move(experiments)), found_(found), failure_(failure), steps_(steps) {}
 
   /// Returns false if the budget ran out before every candidate had been tried.
-  bool shrink(Trial& failure, double until) const {
+  bool shrink(double until) {
     constexpr std::size_t most_candidates = 2000;
-    const Trigger features = failure.drawn->feature_names();
-    repair_in_bulk(failure, features, until);
-    std::set<std::string> tried{identity_of(*failure.drawn)};
-    auto candidates = candidates_for(*failure.drawn);
+    try_found_cores();
+    const Trigger features = failure_.drawn->feature_names();
+    repair_in_bulk(features, until);
+    tried_ = {identity_of(*failure_.drawn)};
+    auto candidates = candidates_for(*failure_.drawn);
     // After a success the walk goes on from the same place, since what failed to help rarely starts to.
     for (std::size_t next = 0, misses = 0; misses < candidates.size();) {
-      if (tried.size() > most_candidates || now() > until) return false;
+      if (tried_.size() > most_candidates || now() > until) return false;
       next %= candidates.size();
-      const bool is_new = tried.insert(identity_of(*candidates[next].drawn)).second;
-      if (is_new && try_candidate(candidates[next], failure)) {
-        candidates = candidates_for(*failure.drawn);
+      run_ahead(candidates, next);
+      const bool is_new = tried_.insert(identity_of(*candidates[next].drawn)).second;
+      if (is_new && try_candidate(candidates[next])) {
+        candidates = candidates_for(*failure_.drawn);
         misses = 0;
       } else {
         ++next;
@@ -61,18 +63,35 @@ class Shrinker {
     CasePtr drawn;
   };
 
-  /// Most features do not matter, and a run that fails costs fresh ranks. So many go at once, or else each half.
-  void repair_in_bulk(Trial& failure, std::span<const std::string> names, double until) const {
+  /// A variant of a found fault needs only that fault's core and its own code path, so all else can go in one step.
+  void try_found_cores() {
+    const Trigger paths = path_features(*failure_.drawn);
+    for (const Trigger& core : found_.cores_held_by(*failure_.drawn)) {
+      Trigger others = failure_.drawn->feature_names();
+      std::erase_if(others, [&](const std::string& name) { return contains(core, name) || contains(paths, name); });
+      const CasePtr candidate = with_repairs(failure_.drawn, others, core);
+      if (is_plainer(*candidate, *failure_.drawn) && try_candidate({"a found trigger", candidate})) return;
+    }
+  }
+
+  /// Most features do not matter, and a run that fails may cost fresh ranks. So many go at once, or else each half.
+  void repair_in_bulk(std::span<const std::string> names, double until) {
     constexpr std::size_t fewest = 4;
     if (names.size() < fewest || now() > until) return;
-    CasePtr candidate = failure.drawn;
+    const CasePtr candidate = with_repairs(failure_.drawn, names, {});
+    if (!is_plainer(*candidate, *failure_.drawn) || try_candidate({"many repairs", candidate})) return;
+    repair_in_bulk(names.first(names.size() / 2), until);
+    repair_in_bulk(names.subspan(names.size() / 2), until);
+  }
+
+  /// Makes each of the repairs that leaves the case plainer, and leaves it the features of `kept`.
+  static CasePtr with_repairs(CasePtr drawn, std::span<const std::string> names, const Trigger& kept) {
     for (const std::string& name : names) {
-      CasePtr repaired = without_feature(*candidate, name);
-      if (repaired && is_plainer(*repaired, *candidate)) candidate = std::move(repaired);
+      CasePtr repaired = without_feature(*drawn, name);
+      if (repaired && is_plainer(*repaired, *drawn) && std::ranges::includes(repaired->feature_names(), kept))
+        drawn = std::move(repaired);
     }
-    if (!is_plainer(*candidate, *failure.drawn) || try_candidate({"many repairs", candidate}, failure)) return;
-    repair_in_bulk(failure, names.first(names.size() / 2), until);
-    repair_in_bulk(failure, names.subspan(names.size() / 2), until);
+    return drawn;
   }
 
   static bool is_plainer(const AnyCase& repaired, const AnyCase& drawn) {
@@ -91,27 +110,43 @@ class Shrinker {
     return candidates;
   }
 
-  bool try_candidate(const Candidate& candidate, Trial& failure) const {
-    const AnyCase& smaller = *candidate.drawn;
-    if (!std::ranges::includes(found_.held_by(*failure.drawn), found_.held_by(smaller))) return false;
-    if (smaller.is_excluded() && !failure.drawn->is_excluded()) return false;
-    Outcome outcome = trials_.first_failure(smaller, attempts_, Patience::brief);
-    if (!symptom_.shows_in(outcome)) return false;
-    // A found fault with an empty trigger shows in the plain case, and this one must not.
-    if (found_.find(smaller, outcome, {}) != nullptr) {
-      const CasePtr plain = without_features(candidate.drawn);
-      if (symptom_.shows_in(trials_.first_failure(*plain, attempts_, Patience::brief))) return false;
+  [[nodiscard]] bool is_allowed(const AnyCase& smaller) const {
+    if (!std::ranges::includes(found_.held_by(*failure_.drawn), found_.held_by(smaller))) return false;
+    return !smaller.is_excluded() || failure_.drawn->is_excluded();
+  }
+
+  /// If the candidate at `first` needs a run, the next few that need one run with it.
+  void run_ahead(const std::vector<Candidate>& candidates, std::size_t first) const {
+    if (experiments_.width() == 1) return;
+    std::vector<CasePtr> batch;
+    for (std::size_t turn = 0; turn < candidates.size() && batch.size() < experiments_.width(); ++turn) {
+      const CasePtr& smaller = candidates[(first + turn) % candidates.size()].drawn;
+      if (is_allowed(*smaller) && !tried_.contains(identity_of(*smaller)) && !experiments_.is_cached(*smaller))
+        batch.push_back(smaller);
+      if (batch.empty()) return;
     }
+    experiments_.run_ahead(batch);
+  }
+
+  bool try_candidate(const Candidate& candidate) {
+    const Symptom& symptom = experiments_.symptom();
+    const AnyCase& smaller = *candidate.drawn;
+    if (!is_allowed(smaller)) return false;
+    Outcome outcome = experiments_.run(smaller);
+    if (!symptom.shows_in(outcome)) return false;
+    // A found fault with an empty trigger shows in the plain case, and this one must not.
+    if (found_.find(smaller, outcome, {}) && symptom.shows_in(experiments_.run(*without_features(candidate.drawn))))
+      return false;
     ++steps_[candidate.pass];
-    failure = {candidate.drawn, std::move(outcome)};
+    failure_ = {candidate.drawn, std::move(outcome)};
     return true;
   }
 
-  const Trials& trials_;
+  Experiments experiments_;
   const FoundSet& found_;
-  Symptom symptom_;
-  int attempts_;
+  Trial& failure_;
   ShrinkSteps& steps_;
+  std::set<std::string> tried_;
 };
 
 }  // namespace stridecheck::detail

@@ -25,6 +25,7 @@ struct StoredCase {
   std::string signature;  ///< If it is empty, the entry holds for a failure of any signature.
   Json history{};         ///< The cases that the same ranks must run first, if there are any.
   std::string cause{};    ///< The id of the catalogued fault that it shows, if there is one.
+  bool shrunk = true;     ///< If not, the next run that meets the file shrinks it further.
 };
 
 using KnownList = std::vector<StoredCase>;

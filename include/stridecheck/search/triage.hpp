@@ -1,130 +1,152 @@
 #pragma once
 
-// Decides whether a failure is one already found, and makes a finding of it if not.
+// Makes a finding of a failure, unless one already accounts for it.
 //
 // Invariants:
-// - A finding accounts for a failure only if their symptoms agree, and the case passes once every found trigger in it
-//   is repaired. So a second fault in the same case is never hidden.
-// - A finding with an empty trigger accounts only for failures that remain when every feature is repaired.
 // - A failure that fresh ranks do not show is a finding too. It has a history, or else it is flaky.
 // - No two findings have the same operation, symptom and trigger.
+// - If an exception ends the work, the failure awaits triage again, as small as it has become.
 
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <stridecheck/search/explanation.hpp>
 #include <stridecheck/search/history.hpp>
 #include <stridecheck/search/investigator.hpp>
 #include <stridecheck/search/search.hpp>
 #include <stridecheck/support/clock.hpp>
+#include <stridecheck/support/time_limit.hpp>
 #include <utility>
 
 namespace stridecheck::detail {
 
-/// The finding that accounts for the failure. If there is none, `failure` becomes the case to shrink, which is the
-/// repaired one when that fails too.
-inline Finding* find_explanation(const Search& search, Trial& failure, std::uint32_t salt) {
-  const Trials& trials = search.trials;
-  const auto held = search.found.held_by(*failure.drawn);
-  const auto has_this_symptom = [&](const Finding* finding) { return Symptom::of(*finding).shows_in(failure.outcome); };
-  const auto suspect = std::ranges::find_if(held, has_this_symptom);
-  const bool has_suspect = suspect != held.end();
-  if (!has_suspect && search.found.find(*failure.drawn, failure.outcome, {}) == nullptr) return nullptr;
-  if (!held.empty()) {
-    CasePtr repaired = search.found.steer(failure.drawn, salt);
-    Outcome outcome = trials.run(*repaired);
-    // The failure may have left the ranks out of step.
-    if (trials.fails(outcome)) outcome = trials.run(*repaired, Patience::patient, Ranks::fresh);
-    if (!trials.fails(outcome)) return has_suspect && is_cure(outcome) ? *suspect : nullptr;
-    if (!has_suspect && !Symptom::of(failure.outcome).shows_in(outcome)) return nullptr;
-    failure = {std::move(repaired), std::move(outcome)};
-  }
-  Finding* untriggered = search.found.find(*failure.drawn, failure.outcome, {});
-  if (untriggered == nullptr) return nullptr;
-  const int attempts = Recurrence{untriggered->reruns, untriggered->recurrences}.attempts();
-  const Outcome plain =
-      trials.first_failure(*without_features(failure.drawn), attempts, patience_for(failure.outcome.verdict));
-  return Symptom::of(*untriggered).shows_in(plain) ? untriggered : nullptr;
-}
-
 class Triage {
  public:
-  /// `salt` chooses among repairs, and shrinking stops at the time `until`.
-  Triage(Search& search, std::uint32_t salt, double until) : search_(search), salt_(salt), until_(until) {}
+  /// Shrinking stops at the time `until`.
+  Triage(Search& search, double until) : search_(search), until_(until) {}
 
-  /// Counts the failure toward the finding that accounts for it, or else makes a new finding.
-  void handle(Trial failure) {
-    // What earlier cases left behind may have changed how this one fails, so it is first seen in fresh ranks.
-    if (search_.leaks_state) retry_in_fresh_ranks(failure);
-    Finding* explanation = find_explanation(search_, failure, salt_);
-    if (explanation == nullptr && !search_.leaks_state) retry_in_fresh_ranks(failure);
-    if (explanation == nullptr && !failure.outcome.earlier_cases.empty()) explanation = add_history(failure);
-    if (explanation != nullptr) {
-      ++explanation->occurrences;
-      return;
+  /// Counts the failure toward the finding that accounts for it, or else makes a new finding. If the failure is a
+  /// finding's own case on another code path, `core` is that finding's.
+  void handle(Trial failure, const std::optional<Trigger>& core = std::nullopt) {
+    std::optional<Investigator::Conclusion> conclusion;
+    try {
+      conclusion = conclude(failure, core);
+    } catch (...) {
+      search_.awaiting_triage.push_back(std::move(failure));
+      throw;
     }
-    auto [finding, shrunk, seen] = investigate(failure);
-    if (Finding* same = search_.found.find(*shrunk, finding.outcome, finding.trigger)) {
-      ++same->occurrences;
-      return;
-    }
-    search_.cross_check(*shrunk);
-    search_.result.findings.push_back(finding);
-    search_.on_progress();
-    try_other_choices(*shrunk, finding.trigger);
+    if (!conclusion) return;
+    const auto& [finding, shrunk, seen] = *conclusion;
+    search_.add(finding);
+    try_other_paths(*shrunk, finding);
     const Verdict verdict = finding.outcome.verdict;
     if (verdict == Verdict::crash || verdict == Verdict::hang) try_silent_neighbours(*shrunk);
   }
 
  private:
-  /// Afterwards the failure has earlier cases only if fresh ranks do not show it.
-  void retry_in_fresh_ranks(Trial& failure) {
+  /// Returns nothing if the failure is no new finding.
+  std::optional<Investigator::Conclusion> conclude(Trial& failure, const std::optional<Trigger>& core) {
+    // Shrinking must keep out of every known trigger, or it might slide into one.
+    replay_all_entries(search_);
+    if (is_explained(failure)) return std::nullopt;
+    auto conclusion = core ? Investigator(search_, failure, until_).conclude_as_variant(*core) : std::nullopt;
+    const bool is_variant = conclusion.has_value();
+    if (!is_variant) conclusion = investigate(failure);
+    if (is_listed(*conclusion)) return std::nullopt;
+    if (!is_variant) search_.cross_check(*conclusion->shrunk);
+    if (is_false_hang(*conclusion)) return std::nullopt;
+    // Another job may have listed it in the meantime.
+    return is_listed(*conclusion) ? std::nullopt : conclusion;
+  }
+
+  bool is_explained(Trial& failure) {
+    // What earlier cases left behind may have changed how this one fails, so it is also seen in fresh ranks.
+    auto explanation = find_explanation(search_, failure, 0);
+    if (!explanation && retry_in_fresh_ranks(failure)) explanation = find_explanation(search_, failure, 0);
+    if (!explanation && !failure.outcome.earlier_cases.empty()) explanation = add_history(failure);
+    if (explanation) ++search_.found[*explanation].occurrences;
+    return explanation.has_value();
+  }
+
+  bool is_listed(const Investigator::Conclusion& conclusion) {
+    const auto same = search_.found.find(*conclusion.shrunk, conclusion.finding.outcome, conclusion.finding.trigger);
+    if (same) ++search_.found[*same].occurrences;
+    return same.has_value();
+  }
+
+  /// Afterwards the failure has earlier cases only if fresh ranks do not show it. Returns true if they show another
+  /// symptom.
+  bool retry_in_fresh_ranks(Trial& failure) {
     constexpr int attempts = 3;
-    if (failure.outcome.earlier_cases.empty()) return;
+    if (failure.outcome.earlier_cases.empty()) return false;
     const Trials fresh = search_.trials.on(Ranks::fresh);
     Outcome outcome = fresh.first_failure(*failure.drawn, attempts, patience_for(failure.outcome.verdict));
-    if (fresh.fails(outcome)) {
-      failure.outcome = std::move(outcome);
-    } else {
+    if (!fresh.fails(outcome)) {
       ++search_.result.unconfirmed;
+      return false;
     }
+    const bool has_changed = !Symptom::of(failure.outcome).shows_in(outcome);
+    failure.outcome = std::move(outcome);
+    return has_changed;
   }
 
   /// Gives the failure the history that it needs, if one brings it back. Returns a finding that already has one, since
   /// each search for a history runs its cases many times over.
-  Finding* add_history(Trial& failure) {
+  std::optional<FindingIndex> add_history(Trial& failure) {
     const CasePtr with_any_history = after_history({{failure.drawn}}, failure.drawn);
-    for (Finding* finding : search_.found.held_by(*with_any_history)) {
-      if (contains(finding->trigger, history_feature) && Symptom::of(*finding).shows_in(failure.outcome))
-        return finding;
+    for (const FindingIndex index : search_.found.held_by(*with_any_history)) {
+      const Finding& finding = search_.found[index];
+      if (contains(finding.trigger, history_feature) && Symptom::of(finding).shows_in(failure.outcome)) return index;
     }
-    if (std::optional<Trial> found = HistoryFinder(search_.trials, failure).find()) failure = *std::move(found);
-    return nullptr;
+    if (std::optional<Trial> found = HistoryFinder(search_.trials, failure).find(until_)) failure = *std::move(found);
+    return std::nullopt;
   }
 
-  /// If shrinking is interrupted, the failure is still a finding as it was drawn.
-  Investigator::Conclusion investigate(const Trial& failure) {
-    const double start = now();
+  Investigator::Conclusion investigate(Trial& failure) {
+    Investigator investigator(search_, failure, until_);
     try {
-      Investigator::Conclusion conclusion = Investigator(search_, failure, until_).conclude();
-      search_.longest_shrink = std::max(search_.longest_shrink, now() - start);
+      Investigator::Conclusion conclusion = investigator.conclude();
+      failure = {conclusion.shrunk, conclusion.finding.outcome};
       return conclusion;
     } catch (...) {
-      Finding& unshrunk = search_.result.findings.emplace_back(search_.finding_for(failure));
-      unshrunk.shrunk = false;
-      unshrunk.occurrences = 1;
+      failure = investigator.smallest();
       throw;
     }
   }
 
+  /// Ranks whose records say that they can never meet get the full deadline, once for all of a fault's variants. If
+  /// they meet after all, the case is handled by what it then comes to.
+  bool is_false_hang(Investigator::Conclusion& conclusion) {
+    Finding& finding = conclusion.finding;
+    if (finding.outcome.verdict != Verdict::hang || finding.outcome.where.empty() || finding.flaky()) return false;
+    const auto is_confirmed_variant = [&](const Finding& other) {
+      return other.outcome.verdict == Verdict::hang && other.operation == finding.operation &&
+             core_of(other) == core_of(finding);
+    };
+    if (std::ranges::any_of(search_.result.findings, is_confirmed_variant)) return false;
+    Trial confirmed{conclusion.shrunk};
+    try {
+      confirmed.outcome = search_.trials.run(*confirmed.drawn, Patience::full, Ranks::clean);
+    } catch (const OutOfTime& cut_off) {
+      finding.outcome.details.push_back(
+          cat("the run ended before the full deadline, after a wait of ", seconds_text(cut_off.seconds_in_ranks)));
+      return false;
+    }
+    if (confirmed.outcome.verdict == Verdict::hang) return false;
+    search_.cache.clear();
+    if (search_.trials.fails(confirmed.outcome)) search_.awaiting_triage.push_back(std::move(confirmed));
+    return true;
+  }
+
   /// Code paths often share a fault. Trying the shrunk case on the others is cheaper than shrinking each afresh.
-  void try_other_choices(const AnyCase& shrunk, const Trigger& trigger) {
+  void try_other_paths(const AnyCase& shrunk, const Finding& finding) {
     for (const CaseFeature& feature : shrunk.features()) {
-      if (feature.repairs.size() == 1 || !contains(trigger, feature.name)) continue;
+      if (feature.repairs.size() == 1 || !contains(finding.trigger, feature.name)) continue;
       for (const auto& repair : feature.repairs) {
         Trial sibling{repair()};
         if (now() > until_ || !search_.found.held_by(*sibling.drawn).empty() || sibling.drawn->is_excluded()) continue;
-        sibling.outcome = search_.trials.run(*sibling.drawn, Patience::patient, Ranks::fresh);
-        if (search_.trials.fails(sibling.outcome)) handle(std::move(sibling));
+        if (run_in_fresh_ranks_if_it_fails(sibling, patience_for(finding.outcome.verdict)))
+          handle(std::move(sibling), core_of(finding));
       }
     }
   }
@@ -132,19 +154,30 @@ class Triage {
   /// Ranks that fall out of step crash if their sizes differ, and may be silently wrong if they agree. That is the
   /// worse fault, and steering is about to hide it.
   void try_silent_neighbours(const AnyCase& shrunk) {
+    const auto is_silent = [](const Outcome& outcome) {
+      return outcome.verdict == Verdict::mismatch || outcome.verdict == Verdict::corruption;
+    };
     for (const ShrinkPass<CasePtr>& pass : shrunk.shrink_passes()) {
       for (const CasePtr& smaller : pass.candidates) {
         if (now() > until_) return;
+        if (!is_silent(experiments_.run(*smaller))) continue;
         Trial neighbour{smaller, search_.trials.run(*smaller, Patience::brief, Ranks::fresh)};
-        const Verdict verdict = neighbour.outcome.verdict;
-        if (verdict == Verdict::mismatch || verdict == Verdict::corruption) return handle(std::move(neighbour));
+        if (is_silent(neighbour.outcome)) return handle(std::move(neighbour));
       }
     }
   }
 
+  /// Returns whether it fails there too. Shrinking has often run the case already, and most such cases pass.
+  bool run_in_fresh_ranks_if_it_fails(Trial& trial, Patience patience) {
+    trial.outcome = experiments_.run(*trial.drawn, patience);
+    if (!search_.trials.fails(trial.outcome)) return false;
+    trial.outcome = search_.trials.run(*trial.drawn, Patience::patient, Ranks::fresh);
+    return search_.trials.fails(trial.outcome);
+  }
+
   Search& search_;
-  std::uint32_t salt_;
   double until_;
+  Experiments experiments_{search_.trials, {Verdict::mismatch}, 1, &search_.cache};
 };
 
 }  // namespace stridecheck::detail

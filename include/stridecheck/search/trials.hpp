@@ -13,9 +13,13 @@
 
 namespace stridecheck::detail {
 
-/// How long a case may take. A `hang` counts only once the same run has missed the longer deadline too. Running the
-/// case again instead would excuse a deadlock that strikes now and then.
-enum class Patience : std::uint8_t { brief, patient };
+/// How long a case may take. A `hang` counts only once the same run has missed a long deadline too. Running the case
+/// again instead would excuse a deadlock that strikes now and then.
+enum class Patience : std::uint8_t {
+  brief,    ///< A short deadline, for a case that is expected to hang.
+  patient,  ///< The long deadline, unless the ranks' records show sooner that they can never meet.
+  full,     ///< Even then the ranks get the deadline that the user has stated.
+};
 
 /// A case that is expected to hang gets the short deadline, since waiting out the long one would tell nothing new.
 constexpr Patience patience_for(Verdict expected) {
@@ -24,12 +28,6 @@ constexpr Patience patience_for(Verdict expected) {
 
 /// Runs a case once, on ranks that are at least as clean as it is asked.
 using Executor = std::function<Outcome(const AnyCase&, Patience, Ranks)>;
-
-/// A case, and what came of it.
-struct Trial {
-  CasePtr drawn;
-  Outcome outcome{};
-};
 
 /// How often a failure came again.
 struct Recurrence {
@@ -83,6 +81,14 @@ class Trials {
       Outcome outcome = run(drawn, patience);
       if (fails(outcome) || --attempts <= 0) return outcome;
     }
+  }
+
+  /// Runs a case that may well have that symptom, in any ranks. An earlier error may have broken those, so another
+  /// failure after one is tried again in clean ranks.
+  [[nodiscard]] Outcome run_expecting(const AnyCase& drawn, const Symptom& symptom, Patience patience) const {
+    Outcome outcome = run(drawn, patience);
+    const bool is_doubtful = outcome.follows_error && fails(outcome) && !symptom.shows_in(outcome);
+    return is_doubtful ? run(drawn, patience, Ranks::clean) : outcome;
   }
 
   /// Reruns a failure. It starts in fresh ranks, so that nothing an earlier case left behind can be the cause.

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <stridecheck/search/experiments.hpp>
 #include <stridecheck/search/symptom.hpp>
-#include <stridecheck/search/trials.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -17,20 +17,27 @@ struct Cure {
   [[nodiscard]] bool removes(const Cure& other) const { return !contains(features_after, other.feature); }
 };
 
-inline std::vector<Cure> cures_of(const Trials& trials, const AnyCase& drawn, const Symptom& symptom, int attempts) {
+inline std::vector<Cure> cures_of(const Experiments& experiments, const AnyCase& drawn) {
+  const Symptom& symptom = experiments.symptom();
+  const Patience patience = patience_for(symptom.verdict);
+  const Trigger pinned = pinned_features(drawn);
+  std::vector<CaseFeature> features = drawn.features();
+  std::erase_if(features, [&](const CaseFeature& feature) { return contains(pinned, feature.name); });
+  std::vector<CasePtr> first_repairs;
+  for (const CaseFeature& feature : features) first_repairs.push_back(feature.repaired());
+  experiments.run_ahead(first_repairs, patience);
+
   std::vector<Cure> cures;
   std::vector<Cure> changes;
-  const Trigger pinned = pinned_features(drawn);
-  for (const CaseFeature& feature : drawn.features()) {
-    if (contains(pinned, feature.name)) continue;
+  for (const CaseFeature& feature : features) {
     for (const auto& repair : feature.repairs) {
       const CasePtr repaired = repair();
-      const Outcome outcome = trials.first_failure(*repaired, attempts, patience_for(symptom.verdict));
+      const Outcome outcome = experiments.run(*repaired, patience);
       if (is_cure(outcome)) {
         cures.push_back({feature.name, repaired->feature_names()});
         break;
       }
-      if (trials.fails(outcome) && !symptom.shows_in(outcome))
+      if (experiments.fails(outcome) && !symptom.shows_in(outcome))
         changes.push_back({feature.name, repaired->feature_names()});
     }
   }
@@ -50,13 +57,12 @@ inline Trigger without_implied(const std::vector<Cure>& cures) {
 }
 
 /// The features that a failing case needs in order to fail.
-inline Trigger find_trigger(const Trials& trials, const AnyCase& drawn, const Symptom& symptom, int attempts) {
-  const std::vector<Cure> cures = cures_of(trials, drawn, symptom, attempts);
+inline Trigger find_trigger(const Experiments& experiments, const AnyCase& drawn) {
+  const std::vector<Cure> cures = cures_of(experiments, drawn);
   // In a tiny case a repair may cure by luck, merely by meeting other values. With many values it will not.
   const CasePtr larger = cures.size() > 1 ? drawn.enlarged() : nullptr;
-  if (!larger || !symptom.shows_in(trials.first_failure(*larger, attempts, Patience::brief)))
-    return without_implied(cures);
-  std::vector<Cure> lasting = cures_of(trials, *larger, symptom, attempts);
+  if (!larger || !experiments.symptom().shows_in(experiments.run(*larger))) return without_implied(cures);
+  std::vector<Cure> lasting = cures_of(experiments, *larger);
   std::erase_if(lasting,
                 [&](const Cure& cure) { return std::ranges::count(cures, cure.feature, &Cure::feature) == 0; });
   return without_implied(lasting.empty() ? cures : lasting);

@@ -73,9 +73,18 @@ struct Outcome {
   std::function<std::vector<detail::GradientProbe>()> probes{};
   /// For a failure in ranks in which no other case had failed: the cases that they had run, in order.
   std::vector<std::shared_ptr<const detail::AnyCase>> earlier_cases{};
+  std::string where{};           ///< The collective at which the ranks parted, if they did.
+  bool follows_failure = false;  ///< An earlier case had failed in the ranks.
+  bool follows_error = false;    ///< An earlier case had thrown in them, and none had matched since.
 };
 
 namespace detail {
+
+/// A case, and what came of it.
+struct Trial {
+  std::shared_ptr<const AnyCase> drawn;
+  Outcome outcome{};
+};
 
 /// A repair that is refused or invalid has only kept the subject from running.
 inline bool is_cure(const Outcome& repaired) {

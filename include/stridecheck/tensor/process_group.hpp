@@ -4,6 +4,7 @@
 #include <stridecheck/support/device.hpp>
 #include <stridecheck/support/error.hpp>
 #include <stridecheck/tensor/libtorch.hpp>
+#include <stridecheck/tensor/recording.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,17 +39,18 @@ inline Group make_gloo_group(const GroupSetup& setup) {
   options->devices.push_back(names.empty()
                                  ? c10d::ProcessGroupGloo::createDeviceForHostname("127.0.0.1")
                                  : c10d::ProcessGroupGloo::createDeviceForInterface(names.substr(0, names.find(','))));
-  return c10::make_intrusive<c10d::ProcessGroupGloo>(setup.store, setup.rank, setup.world, options);
+  return c10::make_intrusive<detail::Recording<c10d::ProcessGroupGloo>>(setup.store, setup.rank, setup.world, options);
 }
 
 /// Needs the `stridecheck::cuda` target.
 inline Group make_nccl_group([[maybe_unused]] const GroupSetup& setup) {
 #ifdef STRIDECHECK_WITH_NCCL
 #ifdef STRIDECHECK_WITH_NCCL2
-  Group group = c10::make_intrusive<c10d::nccl2::ProcessGroupNCCL>(setup.store, setup.rank, setup.world);
+  Group group =
+      c10::make_intrusive<detail::Recording<c10d::nccl2::ProcessGroupNCCL>>(setup.store, setup.rank, setup.world);
   group->setBoundDeviceId(setup.device);
 #else
-  Group group = c10::make_intrusive<c10d::ProcessGroupNCCL>(setup.store, setup.rank, setup.world);
+  Group group = c10::make_intrusive<detail::Recording<c10d::ProcessGroupNCCL>>(setup.store, setup.rank, setup.world);
 #endif
   // NCCL connects at the first collective. That second must not count against a case's deadline.
   std::vector<at::Tensor> first{at::zeros({1}, setup.device)};

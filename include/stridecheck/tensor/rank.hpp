@@ -42,6 +42,7 @@ class Rank {
       const auto index = static_cast<int>(std::ranges::find(members, setup_.rank) - members.begin());
       smaller = std::make_unique<Rank>(GroupSetup{store, index, static_cast<int>(members.size()), setup_.device},
                                        make_group_);
+      detail::name_members(smaller->group(), members);
     }
     return *smaller;
   }

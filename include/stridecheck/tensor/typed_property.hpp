@@ -122,9 +122,8 @@ std::vector<OptionalMember> property_members() {
   constexpr bool compares = requires(const Case& drawn, const ReferenceSetup& setup) {
     P::compare(drawn, P::reference(drawn, setup), Observations());
   };
-  return {{"shrink", requires(const Case& drawn) { P::shrink(drawn); }, "static std::vector<Case> shrink(const Case&)"}
-          // namespace stridecheck::detail
-          ,
+  constexpr bool shrinks = requires(const Case& drawn) { P::shrink(drawn); };
+  return {{"shrink", shrinks, "static std::vector<Case> shrink(const Case&)"},
           {"features", requires(const Case& drawn) { P::features(drawn); },
            "static std::vector<stridecheck::Feature<Case>> features(const Case&)"},
           {"mesh", requires(const Case& drawn) { Mesh(P::mesh(drawn)); }, "static stridecheck::Mesh mesh(const Case&)"},

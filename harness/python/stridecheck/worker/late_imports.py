@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 # A user's own module may read its rank as it is imported, so it is left to the ranks.
-LIBRARIES = ("torch.", "deepspeed.", "transformers.")
+LIBRARIES = ("torch", "deepspeed", "transformers", "networkx", "numpy", "sympy")
 
 
 class LateImports:
@@ -21,7 +21,7 @@ class LateImports:
         if names := [name for name in list(sys.modules) if name not in self.seen]:
             self.seen.update(names)
             with suppress(OSError), self.file.open("a") as stream:
-                stream.write("".join(f"{name}\n" for name in names if name.startswith(LIBRARIES)))
+                stream.write("".join(f"{name}\n" for name in names if name.partition(".")[0] in LIBRARIES))
 
     def catch_up(self) -> bool:
         """The parent calls this to import what the ranks have listed. It returns whether there was anything."""

@@ -1,16 +1,18 @@
 """A rank's second channel: the group's key-value store, and answers to probes."""
 
+import ctypes
 import datetime
+import json
 import os
 import pickle
 import threading
 import time
 from pathlib import Path
-from typing import Any
 
 import torch.distributed as dist
 
 from .channel import Channel, Message
+from .record import Recorder
 
 
 def as_bytes(value: str | bytes) -> bytes:
@@ -28,19 +30,37 @@ class Link(dist.Store):
         self.echoes: list[bytes | None] = []
         self.changed = threading.Condition()
         self.writing = threading.Lock()
-        self.entered_before_case = 0
+        self.recorder = Recorder()
         self.sleep = SleepWatch()
         threading.Thread(target=self.serve, daemon=True).start()
 
-    def begin_case(self) -> None:
-        self.entered_before_case = collectives_entered()
+    def answer_probe(self, probe: int, with_places: bool) -> None:
+        answer: dict[str, object] = {"probe": probe, "entered": 0, "asleep": self.sleep.seconds()}
+        try:
+            answer |= self.recorder.record(with_places)
+        except (KeyError, RuntimeError, ValueError):
+            # The subject has destroyed a group meanwhile. With no record, no collective of a peer counts as unmet.
+            answer["left_out"] = 1
+        self.channel.send(Message.PROGRESS, json.dumps(answer).encode())
+
+    def send_record_on_terminate(self) -> None:
+        """Gloo ends the process from a thread of its own when the ranks' sizes differ. The record then says where."""
+
+        def last_words() -> None:
+            self.answer_probe(0, with_places=True)
+            usual_handler()
+
+        handler_type = ctypes.CFUNCTYPE(None)
+        set_terminate = ctypes.CDLL("libstdc++.so.6")._ZSt13set_terminatePFvvE
+        set_terminate.restype = handler_type
+        self.terminate_handler = handler_type(last_words)
+        usual_handler = set_terminate(self.terminate_handler)
 
     def serve(self) -> None:
         while frame := self.channel.receive():
             kind, rank, payload = frame
             if kind == Message.PROBE:
-                progress = collectives_entered() - self.entered_before_case
-                self.channel.send(Message.PROGRESS, f"{progress} {self.sleep.seconds():.3f}".encode())
+                self.answer_probe(**json.loads(payload))
                 continue
             with self.changed:
                 result = self.apply(*pickle.loads(payload))
@@ -92,14 +112,6 @@ class Link(dist.Store):
 
     def clone(self) -> "Link":
         return self
-
-
-def collectives_entered() -> int:
-    try:
-        groups: list[Any] = list(dist.distributed_c10d._world.pg_map)
-        return sum(group._get_sequence_number_for_group() for group in groups)
-    except RuntimeError:
-        return 0
 
 
 class SleepWatch:

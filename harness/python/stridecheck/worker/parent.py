@@ -12,9 +12,9 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NoReturn
 
+from .bytecode import keep_bytecode
 from .errors import Unusable
 from .late_imports import LateImports
 from .subject import Subject, load_subject
@@ -29,6 +29,7 @@ def serve(settings: dict[str, Any]) -> None:
     follow(agent, b"stridecheck-py")
     # Imports make many objects and little garbage, so collecting during them only costs time.
     gc.disable()
+    keep_bytecode()
     with silenced():
         subject = try_loading(settings)
     restart_if_cuda_started(settings, "imports_late")
@@ -56,7 +57,7 @@ def serve(settings: dict[str, Any]) -> None:
                 requests.close()
                 become_rank(agent, json.loads(seat), descriptors, subject, settings)
             os.setpgid(rank, rank)
-            requests.send(str(rank).encode())
+            requests.send(f"{rank}\n".encode())
             os._exit(0)
         status = os.waitpid(go_between, 0)[1]
         # LLVM's OpenMP makes this file in every forked process, and only a clean exit removes it.
@@ -87,10 +88,18 @@ def silenced() -> Iterator[None]:
 
 def restart_if_cuda_started(settings: dict[str, Any], remedy: str) -> None:
     """A forked child could not use the GPU, so what started CUDA must be imported by each rank for itself."""
-    with contextlib.suppress(FileNotFoundError):
-        threads = [name.read_text() for name in Path("/proc/self/task").glob("*/comm")]
-        if remedy not in settings and any(name.startswith("cuda") for name in threads):
-            os.execv(sys.executable, [*sys.orig_argv[:-1], json.dumps({**settings, remedy: True})])
+    if remedy not in settings and has_started_cuda():
+        os.execv(sys.executable, [*sys.orig_argv[:-1], json.dumps({**settings, remedy: True})])
+
+
+def has_started_cuda() -> bool:
+    """The driver's threads would not tell, since NVML starts one of the same name and leaves forking safe."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    # This call fails until the driver is initialised, and does not initialise it.
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
 
 
 def follow(agent: int, name: bytes) -> None:

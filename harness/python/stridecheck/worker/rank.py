@@ -1,4 +1,4 @@
-"""The life of a forked rank. It stays alive after an error, so that its peers see no closed connection."""
+"""The life of a forked rank. It goes on after an error, so that its peers see no closed connection."""
 
 import faulthandler
 import json
@@ -31,19 +31,16 @@ def serve_cases(
     if not isinstance(subject, Subject):
         answer_each(channel, lambda _: json.dumps({"problem": str(subject)}).encode(), late_imports)
         return
-    from .group import lasting_cuda_error
     from .requests import Requests
 
     try:
-        answer_each(channel, Requests(subject, seat, control, settings).answer, late_imports)
+        requests = Requests(subject, seat, control, settings)
     except BaseException as error:
-        traceback.print_exception(error, limit=-4)
-        if cause := lasting_cuda_error():
-            print(cause)
-            os.abort()
-        channel.send(Message.ERROR, error_payload(error))
+        report(channel, error)
         while channel.receive():
             pass
+        return
+    answer_each(channel, requests.answer, late_imports)
 
 
 def answer_each(channel: Channel, answer: Callable[[bytes], bytes], late_imports: LateImports) -> None:
@@ -51,6 +48,20 @@ def answer_each(channel: Channel, answer: Callable[[bytes], bytes], late_imports
     while frame := channel.receive():
         try:
             result = answer(frame[2])
-        finally:
+        except BaseException as error:
             late_imports.note()
-        channel.send(Message.RESULT, result)
+            report(channel, error)
+        else:
+            late_imports.note()
+            channel.send(Message.RESULT, result)
+
+
+def report(channel: Channel, error: BaseException) -> None:
+    """Tells the driver of the error, or ends the process if its GPU is past use."""
+    from .group import lasting_cuda_error
+
+    traceback.print_exception(error, limit=-4)
+    if cause := lasting_cuda_error():
+        print(cause)
+        os.abort()
+    channel.send(Message.ERROR, error_payload(error))

@@ -31,6 +31,7 @@ class Requests:
         self.folders = CheckpointFolders(seat["group"], self.hosts)
         self.leak_watch = LeakWatch()
         self.link = Link(control, self.rank)
+        self.link.send_record_on_terminate()
         join_group(seat, settings["device"], backend_for(subject.row, settings["device"]), self.link)
         # A module such as deepspeed.comm must be told that the group exists.
         if hasattr(subject.collectives, "init_distributed"):
@@ -39,7 +40,7 @@ class Requests:
     def answer(self, payload: bytes) -> bytes:
         text, _, attached = payload.partition(b"\0")
         request = json.loads(text)
-        self.link.begin_case()
+        self.link.recorder.begin_case()
         if request["kind"] == "describe":
             return json.dumps(describe(self.subject, self.settings)).encode()
         if is_reference(self.settings):

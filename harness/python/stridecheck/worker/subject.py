@@ -60,6 +60,8 @@ def set_environment(device: str) -> None:
             os.environ[row.device_variable] = device
     # A rank gets one thread, because the ranks already share the cores.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # Each probe reads the flight recorder's whole buffer, so it is kept short.
+    os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "512")
     # PyTorch then looks for a GPU without starting CUDA, which a forked rank could not start again.
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <algorithm>
+
+namespace stridecheck::detail {
+
+inline constexpr int most_jobs = 64;
+
+/// How many groups of ranks a machine can bear.
+struct Capacity {
+  int cores = 1;
+  int gpus = 0;  ///< It is 0 for ranks on the CPU.
+  int gpu_gibibytes = 0;
+
+  /// How many groups can each have GPUs of their own. It is 1 where all must share.
+  [[nodiscard]] int lanes(int world) const { return std::max(gpus / world, 1); }
+
+  /// How many groups work at once, unless the user says. Each needs a core for each rank, and one for its reference.
+  [[nodiscard]] int jobs(int world) const {
+    constexpr int most_on_the_cpu = 8;
+    // Groups on one GPU take turns, so more than these only hide the time that a group takes to start.
+    constexpr int most_on_one_gpu = 4;
+    const int by_cores = cores / (world + 1);
+    if (gpus == 0) return std::clamp(by_cores, 1, most_on_the_cpu);
+    if (lanes(world) > 1) return std::clamp(by_cores, 1, std::min(lanes(world), most_jobs));
+    // A job keeps a lasting group, a used one, a spare and a reference.
+    return std::clamp(std::min(by_cores, groups_in_gpu_memory(world) / 4), 1, most_on_one_gpu);
+  }
+
+  /// How many groups of one lane may form in the background, while that many jobs use it.
+  [[nodiscard]] int spares(int world, int jobs) const {
+    const int by_cores = cores / (2 * world * lanes(world));
+    if (gpus == 0) return std::min(by_cores, jobs);
+    return std::clamp(groups_in_gpu_memory(world) - 3 * jobs, 0, std::clamp(by_cores, 1, 4));
+  }
+
+ private:
+  /// A rank takes about 1 GiB. Half of the memory is left to the cases, since running out would be blamed on them.
+  [[nodiscard]] int groups_in_gpu_memory(int world) const {
+    const int ranks_per_gpu = (world + gpus - 1) / gpus;
+    return gpu_gibibytes / (2 * ranks_per_gpu);
+  }
+};
+
+}  // namespace stridecheck::detail

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <stridecheck/ranks/rank_groups.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace stridecheck::detail {
+
+/// A group of ranks that one caller has to itself, for one case. The group goes back to its pool with the lease.
+class Lease {
+ public:
+  Lease(RankGroups& groups, RankGroup& group) : groups_(&groups), group_(&group) { group.is_leased = true; }
+  Lease(Lease&& other) noexcept : groups_(other.groups_), group_(std::exchange(other.group_, nullptr)) {}
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  Lease& operator=(Lease&&) = delete;
+  ~Lease() {
+    if (group_ != nullptr) group_->is_leased = false;
+  }
+
+  /// Whether the ranks had run no case before this one.
+  [[nodiscard]] bool was_fresh() const { return was_fresh_; }
+  /// Whether no case had failed in them.
+  [[nodiscard]] bool was_clean() const { return was_clean_; }
+  /// Whether a case had thrown in them, and none had matched since.
+  [[nodiscard]] bool had_thrown() const { return had_thrown_; }
+
+  /// Sends the case, and does not wait.
+  void start(std::string payload) {
+    ++group_->cases;
+    group_->state = std::min(group_->state, Ranks::clean);
+    group_->is_usable = false;
+    for (RankReport& rank : group_->ranks) {
+      if (!rank.failed()) rank = {};
+    }
+    groups_->send(*group_, {Message::run_case, group_->id, 0, std::move(payload)});
+  }
+
+  /// Waits for the case. The group is used again if every rank has returned, or if they have all stopped in step.
+  RankReports finish(const Wait& wait = {}) {
+    groups_->await(*group_, wait);
+    if (!group_->all_returned()) look_into_failure();
+    if (group_->all_returned()) group_->is_usable = true;
+    return std::exchange(group_->ranks, RankReports(group_->ranks.size()));
+  }
+
+  /// Adds to the reports of a finished case which collectives each rank had entered.
+  void add_records(RankReports& reports) {
+    groups_->probe(*group_);
+    for (std::size_t rank = 0; rank < reports.size(); ++rank) {
+      reports[rank].progress = group_->ranks[rank].progress;
+      reports[rank].collectives = std::move(group_->ranks[rank].collectives);
+    }
+  }
+
+  /// The case matched, so whatever threw in these ranks before has left them in working order.
+  void mark_matched() { group_->has_thrown = false; }
+
+  /// The case failed, so the ranks are no longer clean.
+  void mark_failed() {
+    group_->state = Ranks::any;
+    group_->is_lasting = false;
+    group_->history.clear();
+  }
+
+  /// The ranks may have written anywhere, or are out of step, so they are not used again.
+  void mark_damaged() { group_->is_usable = false; }
+
+  /// The caller's own record of the group's cases. It ends with the group's first failure.
+  [[nodiscard]] std::vector<std::shared_ptr<const void>>& history() { return group_->history; }
+
+ private:
+  void look_into_failure() {
+    const RankReports& ranks = group_->ranks;
+    // The frame that a rank seems to owe may be on its way.
+    if (group_->any_busy()) groups_->hear_from_agents();
+    const auto has_died = [](const RankReport& rank) { return rank.state == RankReport::State::died; };
+    const auto has_left_a_record = [&](const RankReport& rank) { return has_died(rank) && rank.progress; };
+    const bool has_a_death = std::ranges::any_of(ranks, has_died);
+    const bool have_all_stopped = !has_a_death && !group_->any_busy();
+    if (!group_->any_failed() || have_all_stopped || std::ranges::any_of(ranks, has_left_a_record))
+      groups_->probe(*group_);
+    Job::instance().confirm();
+    if (!have_all_stopped || !group_->any_failed()) return;
+    const auto has_answered = [&](const RankReport& rank) { return rank.progress && !has_died(rank); };
+    group_->is_usable = std::ranges::all_of(ranks, has_answered) && !find_parting(ranks);
+    group_->has_thrown = true;
+    group_->state = Ranks::any;
+    group_->is_lasting = false;
+  }
+
+  RankGroups* groups_;
+  RankGroup* group_;
+  bool was_fresh_ = group_->cases == 0;
+  bool was_clean_ = group_->state != Ranks::any;
+  bool had_thrown_ = group_->has_thrown;
+};
+
+}  // namespace stridecheck::detail
