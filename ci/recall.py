@@ -37,7 +37,9 @@ def planted_in_llama(what: str, fault: str) -> Fault:
 
 FAULTS = {
     "one-rank-overflows": Fault(
-        "ZeRO 1 skips a step on one rank only", ["stage=1", "overflow|overflow_on_one_rank"], releases=("0.17.6", "0.18.0")
+        "ZeRO 1 skips a step on one rank only",
+        ["stage=1", "overflow|overflow_on_one_rank"],
+        releases=("0.17.6", "0.18.0"),
     ),
     "accumulation": Fault("ZeRO 2 loses micro-batches", ["stage=2", "accumulation"], releases=("0.18.2", "0.18.3")),
     "offload-accumulation": Fault(

@@ -18,11 +18,11 @@ endfunction()
 
 stridecheck_catch2_test(core_tests ${optimised_core}
   core/files_test.cpp core/judge_test.cpp core/launcher_test.cpp core/layout_test.cpp core/ranks_test.cpp
-  core/search_test.cpp core/history_test.cpp core/seating_test.cpp core/sensitivity_test.cpp core/values_test.cpp)
+  core/lockstep_test.cpp core/seating_test.cpp core/sensitivity_test.cpp core/values_test.cpp
+  core/search_test.cpp core/history_test.cpp core/effort_test.cpp)
 target_link_libraries(core_tests PRIVATE stridecheck_compiled_core)
 # Reading the headers is most of a test file's compile time, so several files are compiled as one.
-set_target_properties(core_tests PROPERTIES UNITY_BUILD ON)
-set_source_files_properties(core/search_test.cpp core/history_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_target_properties(core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
 
 # The references in Python are reached through two of the program's own files.
 stridecheck_catch2_test(torch_tests ${optimised_library}

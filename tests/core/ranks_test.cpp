@@ -28,6 +28,8 @@ class Puppet : public Worker {
     if (request == "large") return std::string(std::size_t{8} << 20, static_cast<char>('a' + context_.index));
     if (request == "count") return count();
     if (request == "orphan") return start_orphan();
+    if (request == "all throw") throw std::runtime_error("no luck anywhere");
+    if (request == "throw out of step") throw_out_of_step();
     if (request == "wait") std::this_thread::sleep_for(std::chrono::hours(1));
     if (is_last()) misbehave(request);
     for (;;) ::pause();
@@ -41,6 +43,11 @@ class Puppet : public Worker {
   [[nodiscard]] std::string count() const {
     const auto sum = context_.link->write(ControlLink::Write::add, "count", {'1'}).value_or(ControlLink::Value{});
     return {sum.begin(), sum.end()};
+  }
+
+  void throw_out_of_step() const {
+    if (is_last()) CollectiveLog::instance().add({.group = "all", .members = {0, 1}, .number = 1});
+    throw std::runtime_error("no luck anywhere");
   }
 
   static std::string start_orphan() {
@@ -238,6 +245,52 @@ TEST_CASE("after an error the group is replaced") {
   const std::string before = pool.run(2, "pid")[0].payload;
   CHECK(pool.run(2, "throw")[1].payload == "no such luck");
   CHECK(pool.run(2, "pid")[0].payload != before);
+}
+
+TEST_CASE("ranks that all threw in step are kept for shrinking, and are no longer clean") {
+  RankPool pool = puppets();
+  const auto pid = [&](Ranks wanted) { return pool.run(2, "pid", {}, wanted)[0].payload; };
+  const std::string first = pid(Ranks::clean);
+  CHECK(pool.run(2, "all throw")[0].failed());
+  CHECK(pool.lease(2, Ranks::any).had_thrown());
+  CHECK(pid(Ranks::any) == first);
+  const std::string second = pid(Ranks::clean);
+  CHECK(second != first);
+  CHECK(pool.run(2, "throw out of step")[0].failed());
+  CHECK(pid(Ranks::any) != second);
+}
+
+TEST_CASE("the next case of a history gets the ranks of the last, whichever others are idle") {
+  RankPool pool = puppets();
+  pool.expect_jobs(2, 2);
+  pool.run(2, "all throw");
+  const std::string fresh = pool.run(2, "pid", {}, Ranks::fresh)[0].payload;
+  CHECK(pool.run(2, "pid", {}, Ranks::same)[0].payload == fresh);
+  CHECK(pool.run(2, "pid", {}, Ranks::any)[0].payload != fresh);
+}
+
+TEST_CASE("jobs wait for their own ranks at the same time") {
+  RankPool pool = puppets();
+  pool.expect_jobs(3, 2);
+  std::set<std::string> pids;
+  int finished = 0;
+  Baton::run_together(3, [&](std::size_t job) {
+    Lease ranks = pool.lease(2);
+    ranks.start(job == 0 ? "wait" : "pid");
+    const RankReports reports = ranks.finish({.deadline = job == 0 ? 0.3 : 60});
+    if (!reports[0].busy()) pids.insert(reports[0].payload);
+    // Each keeps its lease until all are done, so no two can have had the same ranks.
+    for (++finished; finished < 3;) Baton::wait(0.01);
+  });
+  CHECK(pids.size() == 2);
+}
+
+TEST_CASE("a stopped agent is an error, and no hang of the subject's") {
+  RankPool pool = puppets();
+  const pid_t agent = std::stoi(parent_of(pool.run(2, "pid")[0].payload));
+  ::kill(agent, SIGSTOP);
+  const TimeLimit limit(now() + 3.5);
+  CHECK_THROWS_WITH(pool.run(2, "pid", {.deadline = 0.1}), ContainsSubstring("is stopped or starved"));
 }
 
 TEST_CASE("a hang names the rank that the others wait for") {

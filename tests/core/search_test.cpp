@@ -1,6 +1,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <stridecheck/search/condition.hpp>
 #include <stridecheck/search/rapidcheck_generator.hpp>
+#include <stridecheck/search/untriaged.hpp>
 
 #include "toy_search.hpp"
 
@@ -131,6 +132,7 @@ TEST_CASE("an interruption while shrinking keeps the finding") {
   const Suite suite = toy_suite();
   Search run{suite, trials_of(execute), result};
   CHECK_THROWS_AS(explore(run, Drawer(suite, 1, {}), {}), Interrupted);
+  list_untriaged(run);
   REQUIRE(result.findings.size() == 1);
   CHECK_FALSE(result.findings[0].shrunk);
 }
@@ -197,7 +199,7 @@ TEST_CASE("a trigger is found even if its failure spoils the ranks for the repai
   };
   const Suite suite = toy_suite();
   Result result;
-  const Search run{suite, trials_of(execute), result, /*leaks_state=*/true};
+  Search run{suite, trials_of(execute), result, /*leaks_state=*/true};
   const Trial failure{suite.kinds[0].source->parse(Toy{2, "a"}), {Verdict::mismatch}};
   CHECK(Investigator(run, failure, never).conclude().finding.trigger == Trigger{"a"});
 }

@@ -3,6 +3,7 @@
 #include <set>
 #include <stridecheck/ranks/seating.hpp>
 #include <stridecheck/run/options.hpp>
+#include <stridecheck/support/cores.hpp>
 
 using namespace stridecheck;
 using namespace stridecheck::detail;
@@ -43,11 +44,41 @@ TEST_CASE("a missing GPU is an error, never a run on the CPU") {
   CHECK(seat_ranks(2, Device::cpu, {lone_host(8)}).seats[1].gpu == -1);
 }
 
-TEST_CASE("spare groups fit the cores and the GPU's memory") {
-  CHECK(spare_groups(2, 16, 1, 80) == 4);
-  CHECK(spare_groups(2, 16, 1, 16) == 1);
-  CHECK(spare_groups(3, 16, 1, 8) == 0);
-  CHECK(spare_groups(2, 2, 0, 0) == 0);
+TEST_CASE("jobs and spare groups fit the cores and the GPU's memory") {
+  CHECK(Capacity{2}.jobs(2) == 1);
+  CHECK(Capacity{16}.jobs(2) == 5);
+  CHECK(Capacity{16, 1, 80}.jobs(2) == 4);
+  CHECK(Capacity{16, 1, 16}.jobs(2) == 1);
+  CHECK(Capacity{16, 1, 80}.spares(2, 1) == 4);
+  CHECK(Capacity{16, 1, 16}.spares(2, 1) == 1);
+  CHECK(Capacity{16, 1, 8}.spares(3, 1) == 0);
+  CHECK(Capacity{2}.spares(2, 1) == 0);
+}
+
+TEST_CASE("where the GPUs suffice, each job has its own") {
+  const Capacity machine{64, 8, 80};
+  REQUIRE(machine.jobs(2) == 4);
+  CHECK(machine.jobs(3) == 2);
+  std::set<int> gpus;
+  for (int lane = 0; lane < machine.lanes(2); ++lane) {
+    for (const Seat& seat : seat_ranks(2, Device::cuda, {lone_host(8)}, 2 * lane).seats) {
+      gpus.insert(seat.gpu);
+      CHECK(seat.environment.empty());
+    }
+  }
+  CHECK(gpus.size() == 8);
+}
+
+TEST_CASE("the cores that count are those that the process is bound to") {
+  cpu_set_t before;
+  ::sched_getaffinity(0, sizeof before, &before);
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(static_cast<std::size_t>(::sched_getcpu()), &one);
+  ::sched_setaffinity(0, sizeof one, &one);
+  const int cores = usable_cores();
+  ::sched_setaffinity(0, sizeof before, &before);
+  CHECK(cores == 1);
 }
 
 TEST_CASE("ranks spread over machines before GPUs, and share no GPU while another is free") {

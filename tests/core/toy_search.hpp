@@ -66,25 +66,32 @@ inline Suite suite_from(std::shared_ptr<const CaseSource> source) {
 
 inline Suite toy_suite(const Contract<Toy>& contract = {}) { return suite_from(source_of<Toys>({}, {contract})); }
 
+using Subject = std::function<Outcome(const Toy&, Patience, Ranks)>;
+
 struct Setup {
   std::int64_t cases = 400;
   KnownList known{};
   Suite suite = toy_suite();
   bool strict = false;
+  int jobs = 1;
+  Subject cheaper{};
 };
 
-using Subject = std::function<Outcome(const Toy&, Patience, Ranks)>;
-
-inline Trials trials_of(const Subject& subject, bool strict = false) {
+inline Trials trials_of(const Subject& subject, bool strict = false, int jobs = 1) {
   const auto execute = [subject](const AnyCase& drawn, Patience patience, Ranks ranks) {
     return subject(drawn.as<Toy>(), patience, ranks);
   };
-  return {with_histories(execute), strict};
+  return {with_histories(execute, std::make_shared<Slots>(jobs)), strict};
 }
 
 inline Result search(const Subject& subject, const Setup& setup = {}) {
   Result result{.target = {"toys", "toy", "none"}, .world = 1};
-  Search run{setup.suite, trials_of(subject, setup.strict), result};
+  const Trials cheaper = trials_of(setup.cheaper);
+  Search run{.suite = setup.suite,
+             .trials = trials_of(subject, setup.strict, setup.jobs),
+             .result = result,
+             .jobs = setup.jobs,
+             .cheaper_trials = [&] { return setup.cheaper ? &cheaper : nullptr; }};
   for (const StoredCase& entry : setup.known) check_known_entry(run, entry);
   explore(run, Drawer(setup.suite, 1, {}), {setup.cases});
   return result;

@@ -7,6 +7,7 @@
 #include "catch_fault.hpp"
 #include "planted_collectives.hpp"
 #include "planted_forms.hpp"
+#include "planted_hangs.hpp"
 
 using namespace stridecheck;
 using namespace planted;
@@ -38,7 +39,47 @@ struct OneProduct : AfterAllReduce<fault> {
   static constexpr std::string_view name = "product";
 };
 
+template <Misstep misstep>
+Result replay_a_scalar(Device device) {
+  const ScratchFolder folder;
+  const auto path = folder.path() / "scalar.json";
+  stridecheck::detail::write_file(
+      path, R"({"format": 1, "suite": "collectives", "case": {"operation": "all_reduce", "world": 2, "shape": []}})");
+  // Only the ranks' records can end a hang before the test's own time limit does.
+  return check_collectives<OutOfStep<misstep>>({.device = device, .replay = {path}, .deadline = 3600, .quiet = true});
+}
+
+template <Misstep misstep>
+void expect_parting(Device device, const std::string& what_rank_1_did) {
+  const Result result = replay_a_scalar<misstep>(device);
+  CAPTURE(result);
+  REQUIRE(result.findings.size() == 1);
+  const Outcome& outcome = result.findings[0].outcome;
+  // Gloo aborts where the sizes differ.
+  CHECK(outcome.verdict == (misstep == Misstep::resizes && device == Device::cpu ? Verdict::crash : Verdict::hang));
+  CHECK_THAT(outcome.where, ContainsSubstring("is an all_reduce of 4 float32 elements") &&
+                                ContainsSubstring(what_rank_1_did) && ContainsSubstring("at planted::OutOfStep"));
+}
+
+void expect_partings(Device device) {
+  expect_parting<Misstep::skips>(device, "rank 1 had returned");
+  expect_parting<Misstep::reorders>(device, "is a broadcast");
+  expect_parting<Misstep::resizes>(device, "1048576 float32 elements");
+  expect_parting<Misstep::takes_another_group>(device, "in group 2 of ranks [0, 1]");
+  CHECK_THAT(replay_a_scalar<Misstep::is_only_slow>(device), Passes());
+}
+
 }  // namespace
+
+TEST_CASE("planted missteps are found from the ranks' records, with their places", "[planted][lockstep]") {
+  expect_partings(Device::cpu);
+  expect<OutOfStep<Misstep::skips>>(Verdict::hang, {"scalar"}, {.cases = 40, .deadline = 1});
+}
+
+TEST_CASE("planted missteps on a GPU are found from the ranks' records", "[planted][lockstep][gpu]") {
+  if (stridecheck::detail::usable_gpus() == 0) SKIP("there is no GPU, or this build has no NCCL");
+  expect_partings(Device::cuda);
+}
 
 TEST_CASE("planted layout faults are mismatches", "[planted]") {
   expect<IgnoresOffset>(Verdict::mismatch, {"offset"});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -82,8 +83,11 @@ class ControlLink {
   }
 
   void answer(const Json& probe) {
-    Json answer = CollectiveLog::instance().record(probe.at("with_places"));
-    answer.update({{"probe", probe.at("probe")}, {"entered", progress_ ? progress_() : 0}});
+    const CollectiveRecord record = CollectiveLog::instance().record(probe.at("with_places"));
+    // A backend of the subject's own may count its collectives, and yet not be recorded.
+    const std::int64_t entered = std::max(record.left_out + std::ssize(record.calls), progress_ ? progress_() : 0);
+    Json answer = record;
+    answer.update({{"probe", probe.at("probe")}, {"entered", entered}});
     channel_.send({Message::progress, 0, rank_, compact_text(answer)});
   }
 

@@ -29,7 +29,7 @@ class HangWatch {
     // The ranks answer at different moments, so one round may show a collective on one and not yet on the other.
     std::vector<std::int64_t> positions;
     for (const RankReport& rank : ranks) {
-      positions.push_back(rank.collectives.left_out + std::ssize(rank.collectives.calls));
+      positions.push_back(rank.progress.value_or(-1));
       positions.push_back(rank.busy() ? 1 : 0);
     }
     const bool have_stood_still = std::exchange(positions_, positions) == positions;

@@ -106,6 +106,12 @@ inline Json sensitivity_json(const Sensitivity& sensitivity) {
   return json;
 }
 
+inline Json profile_json(const Profile& profile) {
+  Json json = Json::object();
+  for (const auto& [activity, spent] : profile) json[activity] = {{"count", spent.count}, {"seconds", spent.seconds}};
+  return json;
+}
+
 inline Json run_json(const Result& result) {
   Json json = target_json(result.target);
   json.update(sensitivity_json(result.sensitivity));
@@ -113,6 +119,7 @@ inline Json run_json(const Result& result) {
                {"placement", result.placement},
                {"seed", result.seed},
                {"jobs", result.jobs},
+               {"profile", profile_json(result.profile)},
                {"not_replayed", result.not_replayed},
                {"handed_on", result.handed_on.size()},
                {"cases", result.cases()},

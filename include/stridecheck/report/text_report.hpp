@@ -234,7 +234,7 @@ inline void write_totals(std::ostream& out, const Result& result, CountJudged ju
   if (!result.handed_on.empty())
     out << "\nThe time ran out for " << counted(result.handed_on.size(), "failure")
         << ", which the next suite takes over.\n";
-  if (!result.not_replayed.empty())
+  if (!result.not_replayed.empty() && result.problem.empty() && !result.interrupted)
     out << "\nThere was no time to replay " << counted(result.not_replayed.size(), "known case") << ", and no need.\n";
   if (result.unconfirmed > 0)
     out << '\n' << counted(result.unconfirmed, "failure") << " did not recur in fresh ranks.\n";

@@ -27,6 +27,11 @@ class CpuStandIn {
     return is_of_use_ && trials_ ? &*trials_ : nullptr;
   }
 
+  void add_to(Profile& profile) const {
+    if (!runner_) return;
+    for (const auto& [activity, spent] : runner_->profile()) profile[activity + " on the CPU"] = spent;
+  }
+
  private:
   void start() {
     has_begun_to_start_ = true;

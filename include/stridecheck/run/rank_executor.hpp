@@ -9,6 +9,7 @@
 #include <stridecheck/ranks/rank_pool.hpp>
 #include <stridecheck/run/blame.hpp>
 #include <stridecheck/run/oracle.hpp>
+#include <stridecheck/search/profile.hpp>
 #include <stridecheck/search/trials.hpp>
 #include <stridecheck/support/error.hpp>
 #include <string>
@@ -26,6 +27,8 @@ class RankExecutor {
 
   RankExecutor(RankPool& pool, std::string suite, Setting of_the_run, Deadlines deadlines)
       : pool_(&pool), suite_(std::move(suite)), of_the_run_(of_the_run), deadlines_(deadlines) {}
+
+  [[nodiscard]] const Profile& profile() const { return profile_; }
 
   [[nodiscard]] Setting setting_for(const AnyCase& drawn) const {
     return {drawn.world(of_the_run_.world), of_the_run_.device};
@@ -83,15 +86,24 @@ class RankExecutor {
   [[nodiscard]] Outcome run(Run run, Ranks wanted) const {
     // On a GPU the reference would take turns with a rank's kernels, which spin while they wait for their peers.
     const bool reference_goes_first = run.setting.device == Device::cuda;
-    if (reference_goes_first) run_reference(run);
+    Stopwatch stopwatch(profile_);
+    const auto run_timed_reference = [&] {
+      run_reference(run);
+      stopwatch.lap("reference");
+    };
+    if (reference_goes_first) run_timed_reference();
     Outcome outcome;
     {
       Lease ranks = pool_->lease(run.setting.world, wanted);
+      if (ranks.was_fresh()) stopwatch.lap("starting ranks");
       ranks.start(std::move(run.request));
-      if (!reference_goes_first) run_reference(run);
+      if (!reference_goes_first) run_timed_reference();
       const Wait wait = wait_for(run);
       RankReports reports = finish(ranks, wait);
+      const bool is_stuck = std::ranges::any_of(reports, &RankReport::busy);
+      stopwatch.lap(is_stuck ? "stuck ranks" : ranks.was_fresh() ? "fresh ranks" : "live ranks");
       outcome = judge(run, reports, wait.deadline);
+      stopwatch.lap("judging");
       outcome.in_fresh_ranks = ranks.was_fresh();
       outcome.follows_failure = !ranks.was_clean();
       outcome.follows_error = ranks.had_thrown();
@@ -211,6 +223,7 @@ class RankExecutor {
   std::string suite_;
   Setting of_the_run_;
   Deadlines deadlines_;
+  mutable Profile profile_;
 };
 
 }  // namespace stridecheck::detail

@@ -88,6 +88,8 @@ class CheckRun {
       result_.problem = error.what();
     }
     list_what_is_left(search);
+    result_.profile.insert(runner.profile().begin(), runner.profile().end());
+    stand_in.add_to(result_.profile);
     leave_out_inherited(inherited);
     for (Finding& finding : result_.findings)
       explain(finding, result_.target, inputs_.catalogue, runner.ranks().facts_of_model);
@@ -188,7 +190,9 @@ class CheckRun {
     const DrawRequest request{result_.world, result_.target.device, "", {}, std::int64_t{options_.large} << 30};
     const Drawer drawer(suite_, result_.seed, request);
     const double third = options_.seconds.value_or(never) / 3;
+    Stopwatch stopwatch(result_.profile);
     replay_all_entries(search, now() + third);
+    stopwatch.lap("search: known lists");
     const double until = now() + third;
     for (const StoredCase& saved : saved_failures(suite_, inputs_, result_)) {
       if (now() < until || result_.saved.empty()) retry_saved_failure(search, saved);

@@ -36,6 +36,7 @@ class SubjectRunner {
 
   [[nodiscard]] const ForeignRanks& ranks() const { return ranks_; }
   [[nodiscard]] const Trials& trials() const { return trials_; }
+  [[nodiscard]] const Profile& profile() const { return executor_.profile(); }
   [[nodiscard]] double deadline() const { return deadline_; }
   [[nodiscard]] int jobs() const { return slots_->count(); }
 

@@ -21,7 +21,9 @@ inline bool holds_a_found_hang(const Search& search, const AnyCase& drawn) {
 inline bool settle(Search& search, const Trial& trial, Patience patience, std::uint32_t salt) {
   if (!search.trials.fails(trial.outcome)) {
     search.count(trial);
+    Stopwatch stopwatch(search.result.profile);
     search.meter.measure(trial.outcome, search.result.sensitivity);
+    if (trial.outcome.probes) stopwatch.lap("sensitivity");
     return true;
   }
   const bool may_be_only_slow = patience == Patience::brief && trial.outcome.verdict == Verdict::hang;

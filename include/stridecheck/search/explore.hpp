@@ -49,6 +49,7 @@ class Explorer {
       : search_(search), drawer_(drawer), budget_(budget) {}
 
   void run() {
+    if (is_led_by_time()) search_.meter.keep_to_share_of_time();
     Baton::run_together(static_cast<std::size_t>(search_.jobs), [this](std::size_t /*job*/) { work(); });
   }
 
@@ -70,7 +71,9 @@ class Explorer {
         continue;
       }
       ++busy_jobs_;
+      Stopwatch stopwatch(search_.result.profile);
       failure ? triage(*std::move(failure)) : draw_one();
+      stopwatch.lap(failure ? "search: triage" : "search: drawn cases");
       --busy_jobs_;
     }
   }
@@ -142,11 +145,13 @@ class Explorer {
   void draw_one() {
     const auto index = static_cast<std::uint64_t>(next_draw());
     ++turn_;
+    Stopwatch stopwatch(search_.result.profile);
     auto [drawn, may_steer, salt] = is_led_by_time() ? coverage_.choose(drawer_, index) : drawer_.draw(index);
     if (may_steer && !search_.found.held_by(*drawn).empty()) {
       drawn = search_.found.steer(std::move(drawn), salt);
       ++search_.result.steered;
     }
+    stopwatch.lap("drawing");
     const double start = now();
     try {
       if (try_drawn_case(search_, drawn, salt) == Verdict::match) note_match(*drawn, now() - start);

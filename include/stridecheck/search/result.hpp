@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 #include <stridecheck/search/finding.hpp>
+#include <stridecheck/search/profile.hpp>
 #include <stridecheck/search/shard.hpp>
 #include <stridecheck/search/verdict.hpp>
 #include <stridecheck/support/device.hpp>
@@ -99,6 +100,7 @@ struct Result {
   Sensitivity sensitivity{};
   std::vector<std::string> excluded{};  ///< What the subject's declarations kept from being drawn or compared.
   int jobs = 1;
+  Profile profile{};
   std::vector<std::string> not_replayed{};  ///< The entries of known lists for which there was no time, and no need.
   std::vector<detail::Trial> handed_on{};   ///< Failures that the next suite is to shrink, for lack of time.
 

@@ -14,8 +14,10 @@
 #include <cstdint>
 #include <limits>
 #include <map>
+#include <optional>
 #include <stridecheck/search/result.hpp>
 #include <stridecheck/search/verdict.hpp>
+#include <stridecheck/support/clock.hpp>
 #include <string>
 #include <vector>
 
@@ -26,9 +28,27 @@ inline constexpr double largest_seen_error = 0.02;
 
 class SensitivityMeter {
  public:
+  /// From now on it takes only a share of the time, though it still measures the first case of each dtype.
+  void keep_to_share_of_time() { start_ = now(); }
+
   void measure(const Outcome& outcome, Sensitivity& sensitivity) {
     if (outcome.verdict != Verdict::match || !outcome.probes) return;
-    for (const GradientProbe& probe : outcome.probes()) {
+    const std::vector<GradientProbe> probes = outcome.probes();
+    if (probes.empty() || (sensitivity.contains(probes.front().dtype) && !has_time_for(probes.front()))) return;
+    const double start = now();
+    measure_each(probes, sensitivity);
+    seconds_ += now() - start;
+  }
+
+ private:
+  static constexpr std::array errors{1.0, 0.5, 0.2, 0.1, 0.05, 0.03, 0.02, 0.015, 0.01, 0.005, 0.002, 1e-3, 1e-4, 1e-5};
+
+  [[nodiscard]] bool has_time_for(const GradientProbe& probe) const {
+    return !start_ || seconds_ <= (now() - *start_) * (probe.is_of_own_model ? 0.3 : 0.05);
+  }
+
+  void measure_each(const std::vector<GradientProbe>& probes, Sensitivity& sensitivity) {
+    for (const GradientProbe& probe : probes) {
       constexpr double none = std::numeric_limits<double>::infinity();
       double& best = sensitivity[probe.dtype].try_emplace(probe.parameter, none).first->second;
       if (!probe.shows || !is_due(probe, best)) continue;
@@ -39,9 +59,6 @@ class SensitivityMeter {
       }
     }
   }
-
- private:
-  static constexpr std::array errors{1.0, 0.5, 0.2, 0.1, 0.05, 0.03, 0.02, 0.015, 0.01, 0.005, 0.002, 1e-3, 1e-4, 1e-5};
 
   /// The cases of a kind that are measured are numbers 1, 16, 256 and so on. While the parameter is unseen so are 4, 64
   /// and so on, and for the user's own model also 2, 3, 8 and every other power of two.
@@ -55,6 +72,8 @@ class SensitivityMeter {
   }
 
   std::map<std::array<std::string, 3>, std::uint64_t> counts_;
+  std::optional<double> start_;
+  double seconds_ = 0;
 };
 
 /// What a run's figures for one dtype come to.

@@ -3,6 +3,7 @@
 import importlib
 import sys
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,8 +21,11 @@ class LateImports:
         """A rank calls this after each case, to list the modules that the case imported."""
         if names := [name for name in list(sys.modules) if name not in self.seen]:
             self.seen.update(names)
-            with suppress(OSError), self.file.open("a") as stream:
-                stream.write("".join(f"{name}\n" for name in names if name.partition(".")[0] in LIBRARIES))
+            self.add(name for name in names if name.partition(".")[0] in LIBRARIES)
+
+    def add(self, names: Iterable[str]) -> None:
+        with suppress(OSError), self.file.open("a") as stream:
+            stream.write("".join(f"{name}\n" for name in names))
 
     def catch_up(self) -> bool:
         """The parent calls this to import what the ranks have listed. It returns whether there was anything."""

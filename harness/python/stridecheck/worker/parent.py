@@ -34,6 +34,8 @@ def serve(settings: dict[str, Any]) -> None:
         subject = try_loading(settings)
     restart_if_cuda_started(settings, "imports_late")
     late_imports = LateImports()
+    if isinstance(subject, Subject):
+        late_imports.add(subject.hook("IMPORTED_LATE") or [])
     may_import = not settings.get("imports_late") and not settings.get("imports_no_more")
     # The heap is frozen, because each rank's first collection would otherwise copy all of its pages.
     gc.freeze()

@@ -42,15 +42,22 @@ class Recorder:
     def __init__(self) -> None:
         self.case_began = 0
         self.entered_before_case: dict[Any, int] = {}
+        self.count_at_last_probe = -1
 
     def begin_case(self) -> None:
         self.case_began = time.time_ns()
         self.entered_before_case = entered_by_group()
+        self.count_at_last_probe = -1
 
     def record(self, with_places: bool) -> dict[str, Any]:
         """The collectives of this case, in the form of a probe's answer."""
         entered = entered_by_group()
         count = sum(number - self.entered_before_case.get(group, 0) for group, number in entered.items())
+        has_moved_on = count != self.count_at_last_probe
+        self.count_at_last_probe = count
+        # Reading the recorder holds the case up for milliseconds, and a rank that has moved on is in no hang.
+        if has_moved_on and not with_places:
+            return {"entered": count, "left_out": max(1, count)}
         recorders = [read_entries(dump, with_places) for dump in DUMPS]
         entries = sorted((entry for each in recorders for entry in each), key=lambda entry: entry["time_created_ns"])
         calls = calls_of(entry for entry in entries if entry["time_created_ns"] >= self.case_began)

@@ -11,10 +11,10 @@ import torch.distributed as dist
 from torch import nn
 
 from ..errors import Unusable
-from ..link import collectives_entered
 from ..own_model import Build, OwnModel, norms_of, seed_generators, tables_of
 from ..own_model_checks import is_same_loss, require_repeatable
 from ..plan import Plan
+from ..record import entered_by_group
 from .buffers import buffers_restored
 from .own_reference import JOINING_REMEDY, OwnReference
 from .precision import largest_magnitude
@@ -44,9 +44,9 @@ def largest_of(gradients: Gradients) -> float:
 def calls_collectives(plan: Plan, build: Build) -> bool:
     """Every rank of a group runs this together."""
     model = OwnModel(plan, build, 0)
-    before = collectives_entered()
+    before = entered_by_group()
     gradients_of(model, 0)
-    are_called = collectives_entered() > before
+    are_called = entered_by_group() != before
     dist.barrier()
     return are_called
 

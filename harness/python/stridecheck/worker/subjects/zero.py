@@ -22,6 +22,9 @@ SUBJECT = {
     "precomputed": ["deepspeed_config"],
 }
 
+# The first engine imports this, and with it most of torch.compile.
+IMPORTED_LATE = ["deepspeed.runtime.zero.muon.muon_optimizer"]
+
 CONTRACT = [
     {
         "reason": "without ZeRO, gradients accumulate in the model's dtype",

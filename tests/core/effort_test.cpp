@@ -1,0 +1,188 @@
+// How a search spends its runs: on several jobs, on a cheaper device, on variants, and when its time ends.
+
+#include <stridecheck/search/untriaged.hpp>
+
+#include "toy_search.hpp"
+
+namespace effort_test {
+
+using namespace toys;
+
+bool has_two_faults(const Toy& toy) { return toy.has('a') || (toy.has('b') && toy.has('c') && toy.size >= 137); }
+
+/// Counts the runs of a subject, and how many of them were under way at once.
+struct Meter {
+  int runs = 0;
+  int running = 0;
+  int most_running = 0;
+
+  Subject around(const Subject& subject, double seconds_of_a_run = 0) {
+    return [this, subject, seconds_of_a_run](const Toy& toy, Patience patience, Ranks ranks) {
+      ++runs;
+      most_running = std::max(most_running, ++running);
+      if (seconds_of_a_run > 0) Baton::wait(seconds_of_a_run);
+      --running;
+      throw_if_told_to_stop();
+      return subject(toy, patience, ranks);
+    };
+  }
+};
+
+TEST_CASE("four jobs make the findings of one, with at most four cases running") {
+  Meter meter;
+  const Result result = search(meter.around(failing_if(has_two_faults), 0.001), {.jobs = 4});
+  CHECK(summaries(result) == summaries(search(failing_if(has_two_faults))));
+  CHECK(result.cases() == 400);
+  CHECK(meter.most_running == 4);
+}
+
+TEST_CASE("an error in one job ends the others, and is the one that is thrown") {
+  Meter meter;
+  const Subject breaks = giving([&](const Toy& /*toy*/) {
+    if (meter.runs == 20) throw Error("the reference failed");
+    return Outcome{};
+  });
+  CHECK_THROWS_AS(search(meter.around(breaks, 0.001), {.cases = 100'000, .jobs = 4}), Error);
+  CHECK(meter.runs < 40);
+}
+
+/// A toy on one of three equal code paths, which are the letters x, y and z.
+struct ToysOnPaths : Toys {
+  static Toy draw(Choices& choices, const DrawRequest& request) {
+    Toy toy = Toys::draw(choices, request);
+    toy.letters += static_cast<char>('x' + choices.between(0, 2));
+    return toy;
+  }
+
+  static std::vector<Feature<Toy>> features(const Toy& toy) {
+    std::vector<Feature<Toy>> all = Toys::features(toy);
+    const auto move_on = [path = toy.letters.back()](int steps) {
+      return [=](Toy& edited) { edited.letters.back() = static_cast<char>('x' + (path - 'x' + steps) % 3); };
+    };
+    all.back().repair = move_on(1);
+    all.back().other_repairs = {move_on(2)};
+    return all;
+  }
+};
+
+TEST_CASE("a fault on a second code path is a variant that is not shrunk again, and hides no other fault there") {
+  const Subject subject = failing_if([](const Toy& toy) {
+    return (toy.has('a') && !toy.has('z') && toy.size >= 137) || (toy.has('d') && toy.has('y'));
+  });
+  const Result result = search(subject, {.suite = suite_from(source_of<ToysOnPaths>({}, {}))});
+  CHECK(summaries(result) == Lines{"mismatch [a, x] 137", "mismatch [a, y] 137", "mismatch [d, y] 1"});
+  const auto is_unshrunk_variant = [](const Finding& finding) {
+    return core_of(finding) == Trigger{"a"} && finding.shrink_steps.empty();
+  };
+  CHECK(std::ranges::count_if(result.findings, is_unshrunk_variant) == 1);
+}
+
+TEST_CASE("a run that shrinking has made is not made again for the trigger") {
+  std::map<std::string, int> runs;
+  search(failing_if([&](const Toy& toy) {
+    ++runs[compact_text(toy)];
+    return toy.has('a');
+  }));
+  CHECK(runs.at(compact_text(Toy{1, ""})) == 1);
+}
+
+TEST_CASE("a failure is shrunk on the cheaper device only if that shows it, and must then fail on its own") {
+  const auto runs_with = [](const std::function<bool(const Toy&)>& fails_where_cheap) {
+    Meter meter;
+    const Subject dear = meter.around(failing_if([](const Toy& toy) { return toy.has('a') && toy.size >= 137; }));
+    const Result result = search(dear, {.cases = 10, .cheaper = failing_if(fails_where_cheap)});
+    CHECK(summaries(result) == Lines{"mismatch [a] 137"});
+    return meter.runs;
+  };
+  const int alone = runs_with([](const Toy& /*toy*/) { return false; });
+  CHECK(runs_with([](const Toy& toy) { return toy.has('a') && toy.size >= 137; }) < alone - 10);
+  CHECK(runs_with([](const Toy& toy) { return toy.has('a'); }) >= alone);
+}
+
+TEST_CASE("ranks that an error has broken do not spoil the trigger") {
+  bool is_broken = false;
+  const Subject subject = [&](const Toy& toy, Patience /*patience*/, Ranks ranks) {
+    if (ranks > Ranks::any) is_broken = false;
+    Outcome outcome{.follows_failure = is_broken, .follows_error = is_broken};
+    if (toy.has('a') || is_broken) outcome.verdict = Verdict::error;
+    if (outcome.verdict == Verdict::error) outcome.signature = toy.has('a') ? "ValueError" : "left over";
+    is_broken = is_broken || toy.has('a');
+    return outcome;
+  };
+  CHECK(summaries(search(subject)) == Lines{"error [a] 1 ValueError"});
+}
+
+TEST_CASE("ranks that seem parted and then meet are no hang, and a real one gets the full deadline once") {
+  int full_waits = 0;
+  const auto parted = [&](bool meets_in_the_end) -> Subject {
+    return [&, meets_in_the_end](const Toy& toy, Patience patience, Ranks /*ranks*/) {
+      if (patience == Patience::full) ++full_waits;
+      const bool hangs = toy.has('a') && !toy.has('z') && !(meets_in_the_end && patience == Patience::full);
+      return hangs ? Outcome{.verdict = Verdict::hang, .where = "rank 0's 1st collective"} : Outcome{};
+    };
+  };
+  const Setup on_paths{.cases = 50, .suite = suite_from(source_of<ToysOnPaths>({}, {}))};
+  CHECK(summaries(search(parted(false), on_paths)) == Lines{"hang [a, x] 1", "hang [a, y] 1"});
+  CHECK(full_waits == 1);
+  CHECK(search(parted(true), on_paths).findings.empty());
+}
+
+TEST_CASE("a known entry that there was no time for is replayed once a failure needs it") {
+  const Subject subject = failing_if([](const Toy& toy) { return toy.has('a') || toy.has('b'); });
+  const Suite suite = toy_suite();
+  Result result;
+  Search run{suite, trials_of(subject), result};
+  for (const StoredCase& entry : accepted(search(subject))) run.known.push_back({entry, "toys"});
+  Trial failure{suite.kinds[0].source->parse(Toy{50, "bc"}), {Verdict::mismatch}};
+  CHECK(find_explanation(run, failure, 0));
+  CHECK(summaries(result) == Lines{"known mismatch [b] 1"});
+}
+
+TEST_CASE("a failure that the end of the run cuts off is listed as small as it has become") {
+  int runs = 0;
+  std::int64_t smallest = 0;
+  const Subject subject = failing_if([&](const Toy& toy) {
+    if (++runs > 6) throw OutOfTime{};
+    if (toy.size >= 20) smallest = toy.size;
+    return toy.size >= 20;
+  });
+  const Suite suite = toy_suite();
+  Result result;
+  Search run{suite, trials_of(subject), result};
+  const Drawer drawer(suite, 1, {});
+  CHECK_THROWS_AS(explore(run, drawer, {}), OutOfTime);
+  list_untriaged(run);
+  REQUIRE(result.findings.size() == 1);
+  CHECK(is_untriaged(result.findings[0]));
+  CHECK(result.findings[0].elements == smallest);
+  CHECK(smallest < drawer.draw(0).drawn->elements());
+}
+
+/// Twenty letters, each in one toy of twenty.
+struct RareToys : Toys {
+  static Toy draw(Choices& choices, const DrawRequest& /*request*/) {
+    Toy toy{1, ""};
+    for (char letter = 'a'; letter < 'u'; ++letter) toy.letters.append(choices.percent(5) ? 1 : 0, letter);
+    return toy;
+  }
+};
+
+TEST_CASE("draws that lean toward open pairs cover more of them") {
+  const Suite suite = suite_from(source_of<RareToys>({}, {}));
+  const Drawer drawer(suite, 1, {});
+  const auto pairs_covered = [&](bool leans) {
+    PairCoverage coverage;
+    std::set<std::string> pairs;
+    for (std::uint64_t index = 0; index < 150; ++index) {
+      const CasePtr drawn = (leans ? coverage.choose(drawer, index) : drawer.draw(index)).drawn;
+      coverage.note_match(*drawn);
+      for (const std::string& one : drawn->feature_names()) {
+        for (const std::string& other : drawn->feature_names()) pairs.insert(one + other);
+      }
+    }
+    return pairs.size();
+  };
+  CHECK(pairs_covered(true) > 2 * pairs_covered(false));
+}
+
+}  // namespace effort_test
