@@ -18,7 +18,8 @@ endfunction()
 
 stridecheck_catch2_test(core_tests ${optimised_core}
   core/files_test.cpp core/judge_test.cpp core/launcher_test.cpp core/layout_test.cpp core/ranks_test.cpp
-  core/search_test.cpp core/history_test.cpp core/seating_test.cpp core/sensitivity_test.cpp core/values_test.cpp)
+  core/search_test.cpp core/history_test.cpp core/seating_test.cpp core/sensitivity_test.cpp core/values_test.cpp
+  core/nccl_files_test.cpp core/nccl_limits_test.cpp)
 target_link_libraries(core_tests PRIVATE stridecheck_compiled_core)
 # Reading the headers is most of a test file's compile time, so several files are compiled as one.
 set_target_properties(core_tests PROPERTIES UNITY_BUILD ON)

@@ -57,7 +57,7 @@ Declared declared_contract(const PythonHost& host) {
 /// The backend's own modules may refuse the layouts that it documents. A user's module may not.
 Contract<CollectiveCase> backend_contract(const PythonHost& host) {
   const Json& has = host.about()["backend_has"];
-  const detail::BackendVersion version{has.at("all_to_all"), has.at("float8")};
+  const detail::BackendVersion version{has.at("all_to_all"), has.at("float8"), has.value("nccl2", false)};
   auto contract =
       detail::contract_of_backend(host.device(), version, /*with_layouts=*/host.about()["is_backend"] == true);
   // torch.distributed passes every complex tensor on as a real one.

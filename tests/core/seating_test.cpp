@@ -28,10 +28,28 @@ TEST_CASE("with too few GPUs ranks share them evenly, as different hosts on loop
     gpus.push_back(seat.gpu);
     hosts.insert(seat.environment.at("NCCL_HOSTID"));
     CHECK(seat.environment.at("NCCL_SOCKET_IFNAME") == "lo");
+    CHECK(seat.environment.at("NCCL_NET") == "Socket");
   }
   CHECK(gpus == std::vector{0, 1, 0, 1, 0});
   CHECK(hosts.size() == 5);
   CHECK_THAT(seating.description, ContainsSubstring("5 ranks share 2 GPUs"));
+}
+
+TEST_CASE("ranks that cannot see each other's GPUs are different hosts to NCCL, and the report says so") {
+  // Under srun --gpus-per-task=1 each process has a GPU 0 of its own.
+  const Host first{"a", "first", "eth0", {"a0"}};
+  const Host neighbour{"a", "first", "eth0", {"a1"}};
+  const Seating seating = seat_ranks(2, Device::cuda, {first, neighbour});
+  CHECK(seating.seats[1].host == 1);
+  CHECK(seating.seats[1].gpu == 0);
+  CHECK(seating.seats[0].environment.at("NCCL_HOSTID") != seating.seats[1].environment.at("NCCL_HOSTID"));
+  CHECK_THAT(seating.description, ContainsSubstring("one GPU each over NCCL's socket transport") &&
+                                      ContainsSubstring("until each process sees all of its host's GPUs"));
+
+  const Host elsewhere{"b", "second", "eth0", {"b0"}};
+  const Seating apart = seat_ranks(2, Device::cuda, {first, neighbour, elsewhere});
+  CHECK(apart.description == "2 ranks, one GPU each; across 2 hosts: a, b");
+  CHECK_FALSE(apart.seats[0].environment.contains("NCCL_HOSTID"));
 }
 
 TEST_CASE("a missing GPU is an error, never a run on the CPU") {
@@ -61,10 +79,6 @@ TEST_CASE("ranks spread over machines before GPUs, and share no GPU while anothe
   CHECK(seats(2, Device::cuda, {a, a, b, b}) == "0:0 2:0");
   CHECK(seats(4, Device::cuda, {a, a, b, b}) == "0:0 0:1 2:0 2:1");
   CHECK(seats(3, Device::cpu, {a, a, b}) == "0:-1 0:-1 2:-1");
-  // As under srun --gpus-per-task=1, where each process has a GPU 0 of its own.
-  const std::vector<Host> bound{{"a", "first", "lo", {"a0"}}, {"a", "first", "lo", {"a1"}}};
-  CHECK(seats(2, Device::cuda, bound) == "0:0 1:0");
-  CHECK(seat_ranks(2, Device::cuda, bound).description == "2 ranks, one GPU each");
 
   const Seating crowded = seat_ranks(5, Device::cuda, {a, b});
   CHECK(crowded.seats.back().environment.at("NCCL_SOCKET_IFNAME") == "ib0");

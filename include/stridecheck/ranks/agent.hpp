@@ -16,6 +16,7 @@
 #include <list>
 #include <set>
 #include <stridecheck/ranks/channel.hpp>
+#include <stridecheck/ranks/nccl_files.hpp>
 #include <stridecheck/ranks/output_tail.hpp>
 #include <stridecheck/ranks/poller.hpp>
 #include <stridecheck/ranks/rank_process.hpp>
@@ -77,6 +78,8 @@ class Agent {
         flush(driver_);
       } else if (ready == signals_.get()) {
         if (!handle_signals()) return false;
+      } else if (ready == nccl_files_.descriptor()) {
+        nccl_files_.note_new_files();
       } else {
         serve_child(ready);
       }
@@ -125,6 +128,7 @@ class Agent {
       run_rank(std::move(ends), group, rank, agent);
     }
     ::setpgid(pid, pid);
+    if (group["seats"][rank]["gpu"] >= 0) nccl_files_.follow(pid, poller_);
     for (const Descriptor* ours : {&cases.first, &control.first, &output.first}) poller_.add(ours->get());
     children_.push_back({pid, group_id, rank, Channel(std::move(cases.first)), Channel(std::move(control.first)),
                          OutputTail(std::move(output.first))});
@@ -140,6 +144,7 @@ class Agent {
 
   /// Kills the rank with whatever it has started, and stops listening to it.
   bool dismiss(const Child& child) {
+    nccl_files_.remove_files_of(child.pid);
     ::kill(-child.pid, SIGKILL);
     for (const int descriptor : {child.cases.descriptor(), child.control.descriptor(), child.output.descriptor()}) {
       poller_.remove(descriptor);
@@ -232,6 +237,7 @@ class Agent {
   Channel driver_;
   Descriptor signals_;
   Poller poller_;
+  NcclFiles nccl_files_;
   std::set<int> writing_;
   std::list<Child> children_;
   std::optional<ForeignParent> foreign_parent_;

@@ -20,6 +20,7 @@ struct Host {
   std::string machine{};            ///< The same for hosts that share a loopback interface.
   std::string interface{};          ///< On which other machines reach it.
   std::vector<std::string> gpus{};  ///< By CUDA ordinal, a name that no other GPU has.
+  std::vector<int> gibibytes{};     ///< By CUDA ordinal, the size of the GPU's memory.
 };
 
 inline Host lone_host(int gpus) {
@@ -85,6 +86,27 @@ inline std::vector<Seat> choose_seats(int world, Device device, const std::vecto
   return ordered;
 }
 
+/// Whether some rank cannot see the GPU of another rank on its machine, as under Slurm's `--gpus-per-task`.
+inline bool hides_gpu_of_neighbour(const std::vector<Seat>& seats, const std::vector<Host>& hosts) {
+  for (const Seat& seat : seats) {
+    for (const Seat& other : seats) {
+      if (other.gpu < 0 || hosts[other.host].machine != hosts[seat.host].machine) continue;
+      if (!contains(hosts[seat.host].gpus, hosts[other.host].gpus[static_cast<std::size_t>(other.gpu)])) return true;
+    }
+  }
+  return false;
+}
+
+/// Makes NCCL take the rank for a host of its own, which it reaches by TCP.
+inline std::map<std::string, std::string> as_host_of_its_own(int rank, const std::string& interface) {
+  return {{"NCCL_HOSTID", cat("stridecheck-rank-", rank)},
+          // A network plugin ignores NCCL_IB_DISABLE, so the transport is also chosen by name.
+          {"NCCL_NET", "Socket"},
+          {"NCCL_IB_DISABLE", "1"},
+          {"NCCL_SOCKET_IFNAME", interface},
+          {"NCCL_RAS_ENABLE", "0"}};
+}
+
 inline Seating seat_ranks(int world, Device device, const std::vector<Host>& hosts) {
   Seating seating{choose_seats(world, device, hosts), counted(world, "rank") + " on the CPU"};
   std::set<std::string> gpus;
@@ -95,22 +117,20 @@ inline Seating seat_ranks(int world, Device device, const std::vector<Host>& hos
     if (seat.gpu >= 0) gpus.insert(host.gpus[static_cast<std::size_t>(seat.gpu)]);
   }
   const bool shared = device == Device::cuda && std::ssize(gpus) < world;
+  const bool hidden = hides_gpu_of_neighbour(seating.seats, hosts);
   for (int rank = 0; Seat& seat : seating.seats) {
     const std::string interface = machines.size() > 1 ? hosts[seat.host].interface : "lo";
-    // NCCL refuses two ranks on one GPU unless it takes them for different hosts.
-    if (shared) {
-      seat.environment = {{"NCCL_HOSTID", cat("stridecheck-rank-", rank++)},
-                          {"NCCL_SOCKET_IFNAME", interface},
-                          {"NCCL_IB_DISABLE", "1"},
-                          {"NCCL_RAS_ENABLE", "0"}};
-    }
+    // Within a host, NCCL refuses two ranks on one GPU, and fails to map the memory of a GPU that is hidden.
+    if (shared || hidden) seat.environment = as_host_of_its_own(rank++, interface);
     if (machines.size() > 1) seat.environment["GLOO_SOCKET_IFNAME"] = interface;
   }
   if (device == Device::cuda) {
-    seating.description = shared ? cat(world, " ranks share ", counted(gpus.size(), "GPU"),
-                                       " over NCCL's socket transport; NVLink, P2P and shared memory are not exercised")
-                                 : counted(world, "rank") + ", one GPU each";
+    seating.description =
+        shared ? cat(world, " ranks share ", counted(gpus.size(), "GPU")) : counted(world, "rank") + ", one GPU each";
   }
+  if (shared || hidden)
+    seating.description += " over NCCL's socket transport; NVLink, P2P and shared memory are not exercised";
+  if (hidden && !shared) seating.description += " until each process sees all of its host's GPUs";
   std::multiset<std::string> names;
   for (const auto& machine : machines) names.insert(machine.second);
   if (names.size() > 1) seating.description += cat("; across ", names.size(), " hosts: ", join(names));

@@ -87,8 +87,15 @@ def abilities_of(comm: Any, is_backend: bool) -> dict[str, Any]:
 def backend_abilities(device: str) -> dict[str, bool]:
     """What the backend has only in some releases, or only on some GPUs."""
     if device == "cuda":
-        return {"all_to_all": True, "float8": torch.cuda.get_device_capability() >= (9, 0)}
+        return {"all_to_all": True, "float8": torch.cuda.get_device_capability() >= (9, 0), "nccl2": uses_nccl2()}
     return {"all_to_all": gloo_has_all_to_all(), "float8": True}
+
+
+def uses_nccl2() -> bool:
+    """It looks at the group itself, because a build may have both of PyTorch's classes for NCCL."""
+    world: Any = dist.group.WORLD
+    nccl2 = getattr(torch._C._distributed_c10d, "ProcessGroupNCCL2", None)
+    return nccl2 is not None and isinstance(world._get_backend(torch.device("cuda")), nccl2)
 
 
 def gloo_has_all_to_all() -> bool:

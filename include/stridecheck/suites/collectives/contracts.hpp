@@ -31,6 +31,7 @@ inline bool fails_contiguity_check(const Layout& layout) { return !is_contiguous
 struct BackendVersion {
   bool has_all_to_all = true;  ///< Of lists, on Gloo.
   bool has_float8 = true;      ///< On NCCL.
+  bool is_nccl2 = false;       ///< NCCL is behind `c10d::nccl2::ProcessGroupNCCL`, as in PyTorch 2.16.
 };
 
 /// The operations, dtypes and reductions that Gloo lacks.
@@ -103,7 +104,7 @@ inline CollectiveContract nccl_gaps(BackendVersion backend) {
     const bool is_coalesced = c.sequence.mode == Sequence::Mode::coalesced;
     return is_complex(c.dtype) && (is_coalesced || !is_one_of(c, {broadcast, all_reduce, reduce}));
   };
-  return {
+  CollectiveContract contract{
       {"NCCL has no int16", "getNcclDataType in NCCLUtils.cpp", "not supported for NCCL process group", lacks_dtype},
       {"NCCL has no int16", "to_nccl_data_type in torch/csrc/cuda/nccl.cpp", "Unconvertible NCCL type ", lacks_dtype},
       {"NCCL takes complex values only in a single broadcast, all_reduce or reduce", "getNcclDataType in NCCLUtils.cpp",
@@ -117,6 +118,14 @@ inline CollectiveContract nccl_gaps(BackendVersion backend) {
       {"NCCL has no premul_sum of float8", "getNcclReduceOp in ProcessGroupNCCL.cpp", "PreMulSum Data type must be",
        [](const Case& c) { return c.reduce_op.kind == ReduceOp::premul_sum && is_float8(c.dtype); }},
   };
+  if (backend.is_nccl2) {
+    const char* source = "getNcclDataTypeInternal in nccl2/ProcessGroupNCCLUtils.cpp";
+    const char* message = "Unsupported tensor data type for NCCL";
+    contract.push_back({"NCCL has no int16", source, message, lacks_dtype});
+    contract.push_back(
+        {"NCCL takes complex values only in a single broadcast, all_reduce or reduce", source, message, lacks_complex});
+  }
+  return contract;
 }
 
 /// c10d checks the layout of some arguments only. The others are not excused.
@@ -137,9 +146,24 @@ inline bool nccl_finds_strided(const CollectiveCase& call) {
   }
 }
 
+/// nccl2 checks the layout of every argument of every operation.
+inline bool nccl2_finds_strided(const CollectiveCase& call) {
+  // The check sees the real view of a complex tensor, whose extra dimension is not channels-last.
+  if (is_complex(call.dtype))
+    return any_layout(call, every_argument, [](const Layout& layout) { return !layout.is_contiguous(); });
+  return any_layout(call, every_argument, fails_contiguity_check);
+}
+
 inline CollectiveContract nccl_contract(BackendVersion backend) {
   using Case = CollectiveCase;
   CollectiveContract contract = nccl_gaps(backend);
+  if (backend.is_nccl2) {
+    contract.push_back(conjugate_views_are_not_real());
+    contract.push_back({"NCCL needs this tensor contiguous",
+                        "ensureTensorContiguous in nccl2/ProcessGroupNCCLUtils.cpp", "Tensors must be contiguous",
+                        nccl2_finds_strided});
+    return contract;
+  }
   contract.insert(contract.end(),
                   {
                       conjugate_views_are_not_real(),

@@ -38,6 +38,9 @@ STRIDECHECK_ENTRY_POINT Contract<CollectiveCase> linked_backend_contract(Device 
 #ifdef STRIDECHECK_WITH_NCCL
   if (device == Device::cuda && usable_gpus() > 0) backend.has_float8 = at::cuda::getDeviceProperties(0)->major >= 9;
 #endif
+#ifdef STRIDECHECK_WITH_NCCL2
+  backend.is_nccl2 = true;
+#endif
   return contract_of_backend(device, backend, with_layouts);
 }
 
