@@ -14,12 +14,32 @@ def join_group(seat: dict[str, Any], device: str, backend: str, store: dist.Stor
     rank, world, gpu = seat["rank"], seat["world"], seat["gpu"]
     torch.set_num_threads(1)
     configure_torch(device)
-    os.environ.update(RANK=str(rank), WORLD_SIZE=str(world), LOCAL_RANK=str(rank if gpu < 0 else gpu))
+    os.environ.update(launcher_variables(seat))
+    # The group does not meet there, but Accelerate fails without an address. On several hosts a launcher has set one.
+    os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
+    os.environ.setdefault("MASTER_PORT", "29500")
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     if gpu >= 0:
         torch.cuda.set_device(gpu)
     dist.init_process_group(backend, store=store, rank=rank, world_size=world)
     warm_up(device)
+
+
+def launcher_variables(seat: dict[str, Any]) -> dict[str, str]:
+    """What torchrun would tell the rank. Frameworks read their place from these, and not from the group."""
+    rank, hosts = seat["rank"], seat["hosts"]
+    own_host = hosts[rank]
+    distinct_hosts = sorted(set(hosts))
+    numbers = {
+        "RANK": rank,
+        "WORLD_SIZE": seat["world"],
+        # Frameworks take the local rank for the number of the GPU.
+        "LOCAL_RANK": seat["gpu"] if seat["gpu"] >= 0 else hosts[:rank].count(own_host),
+        "LOCAL_WORLD_SIZE": hosts.count(own_host),
+        "GROUP_RANK": distinct_hosts.index(own_host),
+        "GROUP_WORLD_SIZE": len(distinct_hosts),
+    }
+    return {name: str(number) for name, number in numbers.items()}
 
 
 def warm_up(device: str) -> None:

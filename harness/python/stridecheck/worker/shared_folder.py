@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 
@@ -13,6 +14,15 @@ def is_first_on_host(hosts: list[int]) -> bool:
     """`hosts` has each rank's host."""
     rank = dist.get_rank()
     return hosts.index(hosts[rank]) == rank
+
+
+def barrier_on_own_gpu(group: Any) -> None:
+    """A new NCCL group guesses that a rank's GPU is its number modulo the GPU count, which is wrong on several hosts.
+
+    After this barrier the group knows its GPU, so an engine's own barriers find it too.
+    """
+    has_nccl = "nccl" in dist.get_backend(group)
+    dist.barrier(group, device_ids=[torch.cuda.current_device()] if has_nccl else None)
 
 
 class CheckpointFolders:
@@ -45,19 +55,19 @@ def sharing_checkpoints(engine_class: Any, store: dist.Store, hosts: list[int]) 
 
         def save(self, folder: str) -> None:
             super().save(folder)
-            dist.barrier(self.stridecheck_group)
+            barrier_on_own_gpu(self.stridecheck_group)
             if is_first_on_host(hosts):
                 publish_files(store, Path(folder), own_host)
-            dist.barrier(self.stridecheck_group)
+            barrier_on_own_gpu(self.stridecheck_group)
 
         def load(self, folder: str) -> None:
-            dist.barrier(self.stridecheck_group)
+            barrier_on_own_gpu(self.stridecheck_group)
             # The store echoes writes in order, so when this one returns, every host's files have arrived.
             store.add("sync", 1)
             if is_first_on_host(hosts):
                 for host in set(hosts) - {own_host}:
                     fetch_files(store, Path(folder), host)
-            dist.barrier(self.stridecheck_group)
+            barrier_on_own_gpu(self.stridecheck_group)
             super().load(folder)
 
     return Sharing

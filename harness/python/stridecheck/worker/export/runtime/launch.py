@@ -20,13 +20,14 @@ def choose_gpu(rank: int, processes: int) -> None:
     os.environ["LOCAL_RANK"] = str(gpu)
     if torch.cuda.device_count() < processes:
         # NCCL lets ranks share a GPU only if it takes them to be on different hosts.
-        os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+        os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_NET="Socket", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
     torch.cuda.set_device(gpu)
 
 
 def run_rank(rank: int, plan: Any, script: Script, check: Callable[[str], bool], folder: str) -> None:
     faulthandler.dump_traceback_later(30 if plan.device == "cpu" else 60, exit=True)
-    os.environ.update(LOCAL_RANK=str(rank), GLOO_SOCKET_IFNAME="lo")
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
+    os.environ.update(WORLD_SIZE=str(script.processes), LOCAL_WORLD_SIZE=str(script.processes))
     if plan.device == "cuda":
         choose_gpu(rank, script.processes)
     configure_torch(plan.device)
