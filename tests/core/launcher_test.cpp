@@ -64,6 +64,32 @@ TEST_CASE("the innermost launcher counts, and a batch script is none") {
   CHECK(launch_in({{"RANK", "0"}, {"WORLD_SIZE", "1"}}) == "alone");
 }
 
+TEST_CASE("PMI's variables are srun's own, unless MPICH has set them") {
+  Variables variables{{"SLURM_PROCID", "1"},
+                      {"SLURM_STEP_NUM_TASKS", "2"},
+                      {"SLURM_STEP_TASKS_PER_NODE", "2"},
+                      {"PMI_RANK", "1"},
+                      {"PMI_SIZE", "2"}};
+  CHECK(launch_in(variables) == "srun 1/2 127.0.0.1:29500");
+  variables["MPI_LOCALNRANKS"] = "2";
+  CHECK(launch_in(variables) == "mpirun 1/2 127.0.0.1:29500");
+}
+
+TEST_CASE("a rank inherits no launcher's idea of its place") {
+  const Variables variables{{"SLURM_NTASKS", "2"},
+                            {"SLURM_LOCALID", "1"},
+                            {"MPI_LOCALNRANKS", "2"},
+                            {"GROUP_RANK", "1"},
+                            {"SLURM_JOB_ID", "7"}};
+  const auto left = with_only(variables, [] {
+    forget_launcher();
+    std::vector<std::string> entries;
+    for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
+    return entries;
+  });
+  CHECK(left == std::vector<std::string>{"SLURM_JOB_ID=7"});
+}
+
 TEST_CASE("a test sees only the GPUs of its resource groups") {
   Variables variables{{"CTEST_RESOURCE_GROUP_COUNT", "3"},
                       {"CTEST_RESOURCE_GROUP_0_GPUS", "id:2,slots:1"},

@@ -63,7 +63,7 @@ class Cluster:
         entry = " ".join(f"'{word}'" for word in self.entering("second"))
         shell.write_text(f'#!/bin/sh\nshift\nexec {entry} sh -c "$*"\n')
         shell.chmod(0o755)
-        options = "--allow-run-as-root --host first,second --bind-to none -x MASTER_ADDR=first --prtemca plm_ssh_agent"
+        options = "--allow-run-as-root --host first,second -x MASTER_ADDR=first --prtemca plm_ssh_agent"
         return self.start("first", require(TESTBED / "mpirun"), *options.split(), shell, program, *arguments)
 
     def as_srun(self, arguments, hosts=tuple(ADDRESSES), program=PROGRAM, **variables):

@@ -40,7 +40,8 @@ def test_the_subjects_are_listed_without_importing_any():
         "listed": True,
     }
     assert (by_name["deepspeed"]["package"], by_name["deepspeed"]["reads_config"]) == ("deepspeed", True)
-    assert [row["name"] for row in rows if not row["listed"]] == ["python:deepspeed.comm", "python:torch.distributed"]
+    unlisted = [row["name"] for row in rows if not row["listed"]]
+    assert unlisted == ["python:deepspeed.comm", "python:self-test", "python:torch.distributed"]
 
 
 def test_a_row_replaces_the_backend_only_on_the_devices_that_it_names():
@@ -83,10 +84,12 @@ def test_the_first_process_starts_the_store_and_gets_the_cards_in_order():
 
 def test_a_launchers_store_serves_several_meetings_and_names_who_is_missing():
     store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
-    for card in ("first", "second"):
-        meet(launch(store.port, 1, 2, card=card))
-    store.wait(["stridecheck//1/1", "stridecheck//2/1"])
-    assert [meet(launch(store.port, 0, 2)) for _ in range(2)] == [{"cards": ["first"]}, {"cards": ["second"]}]
+    abandoned = meet(launch(store.port, 1, 2, card="of a process that has ended", seconds=0.2))
+    assert abandoned["awaited"] == "process 0"
+    for card, order in (("first", (0, 1)), ("second", (1, 0))):
+        with ThreadPoolExecutor(2) as pool:
+            answers = pool.map(meet, [launch(store.port, index, 2, card=card) for index in order])
+        assert dict(zip(order, answers, strict=True)) == {0: {"cards": [card]}, 1: {"cards": []}}
     late = meet(launch(store.port, 0, 2, seconds=1))
     assert late["awaited"] == "process 1"
     assert "timeout" in late["problem"]

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <stridecheck/ranks/agent.hpp>
 #include <stridecheck/ranks/agents.hpp>
+#include <stridecheck/ranks/binding.hpp>
 #include <stridecheck/ranks/host_server.hpp>
 #include <stridecheck/ranks/job.hpp>
 #include <stridecheck/ranks/launcher.hpp>
@@ -28,7 +29,9 @@ inline void take_role() {
     Agent(Descriptor(agent_socket)).serve();
   }
   take_ctest_gpus();
-  const auto launch = Registry::instance().collect_cards != nullptr ? read_launch() : std::nullopt;
+  if (Registry::instance().collect_cards == nullptr) return;
+  if (variable(launcher_variable).empty()) undo_open_mpi_binding();
+  const auto launch = read_launch();
   if (!launch) return;
   ::setenv(launcher_variable, "none", 1);  // For any program that this one starts.
   if (launch->index > 0) HostServer::serve(*launch);

@@ -5,6 +5,7 @@
 #include <array>
 #include <filesystem>
 #include <fstream>
+#include <stridecheck/ranks/binding.hpp>
 #include <stridecheck/ranks/launcher.hpp>
 #include <stridecheck/ranks/seating.hpp>
 #include <stridecheck/ranks/worker.hpp>
@@ -20,7 +21,8 @@ struct HostCard {
   Host host;
   std::string build;  ///< Ranks are found by their place in the binary, so all must have the same.
   Endpoint endpoint{};
-  std::string secret{};  ///< Opens each connection to the endpoint.
+  std::string secret{};   ///< Opens each connection to the endpoint.
+  std::string binding{};  ///< Its `Binding`, as text.
 
   static HostCard of_this_process() {
     std::array<char, 256> name{};
@@ -30,8 +32,13 @@ struct HostCard {
     std::error_code ignored;
     const std::string network = std::filesystem::read_symlink("/proc/self/ns/net", ignored).string();
     Host host{name.data(), cat(name.data(), boot, network)};
-    for (const Gpu& gpu : Registry::instance().find_gpus()) host.gpus.push_back(gpu.uuid);
-    return {host, cat(version, ", ", std::filesystem::file_size("/proc/self/exe", ignored), " bytes")};
+    for (const Gpu& gpu : Registry::instance().find_gpus()) {
+      host.gpus.push_back(gpu.uuid);
+      host.gibibytes.push_back(gpu.gibibytes);
+    }
+    return {.host = host,
+            .build = cat(version, ", ", std::filesystem::file_size("/proc/self/exe", ignored), " bytes"),
+            .binding = binding_of(::getpid()).to_string()};
   }
 
   /// The user's choice of interface comes first.
@@ -41,8 +48,8 @@ struct HostCard {
   }
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Host, name, machine, interface, gpus)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Host, name, machine, interface, gpus, gibibytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Endpoint, address, port)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HostCard, host, build, endpoint, secret)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HostCard, host, build, endpoint, secret, binding)
 
 }  // namespace stridecheck::detail

@@ -10,6 +10,7 @@
 #include <random>
 #include <set>
 #include <stridecheck/ranks/agents.hpp>
+#include <stridecheck/ranks/binding.hpp>
 #include <stridecheck/ranks/host_card.hpp>
 #include <stridecheck/ranks/rank_process.hpp>
 #include <string>
@@ -70,9 +71,10 @@ class HostServer {
     Descriptor socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     const timeval limit{1, 0};
     ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
-    std::string given(secret_.size(), '\0');
-    ::recv(socket.get(), given.data(), given.size(), MSG_WAITALL);
-    if (given != secret_) return;
+    std::string greeting(secret_.size() + Binding().size(), '\0');
+    const ssize_t received = ::recv(socket.get(), greeting.data(), greeting.size(), MSG_WAITALL);
+    if (received != std::ssize(greeting) || !greeting.starts_with(secret_)) return;
+    widen_binding(Binding(greeting.substr(secret_.size())));
     tune_connection(socket.get());
     if (lifeline_.descriptor() >= 0) {
       agents_.insert(spawn_agent(socket, "hosted"));

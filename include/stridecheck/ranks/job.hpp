@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <optional>
 #include <set>
+#include <stridecheck/ranks/binding.hpp>
 #include <stridecheck/ranks/channel.hpp>
 #include <stridecheck/ranks/host_card.hpp>
 #include <stridecheck/support/clock.hpp>
@@ -28,11 +29,16 @@ class Job {
   void gather(const Launch& launch) {
     own_ = HostCard::of_this_process();
     for (const std::string& text : Registry::instance().collect_cards(launch, "")) {
-      Peer& peer = peers_.emplace_back(Peer{Json::parse(text).get<HostCard>()});
-      if (peer.card.build != own_.build) {
-        throw Error(cat(peer.card.host.name, " runs another build (", peer.card.build, ") than ", own_.host.name, " (",
-                        own_.build, "); start the same program on every host"));
+      // Another build may have another form of card, so the builds are compared before the rest is read.
+      const Json card = Json::parse(text);
+      if (const std::string build = card.at("build"); build != own_.build) {
+        throw Error(cat(card.at("host").at("name").get<std::string>(), " runs another build (", build, ") than ",
+                        own_.host.name, " (", own_.build, "); start the same program on every host"));
       }
+      peers_.push_back({card.get<HostCard>()});
+    }
+    widen_binding(binding_on(own_.host.machine));
+    for (Peer& peer : peers_) {
       Descriptor socket = connect(peer);
       if (peer.card.host.machine != own_.host.machine) own_.is_reached_at(own_end(socket).address);
       peer.lifeline = Channel(std::move(socket));
@@ -92,9 +98,20 @@ class Job {
     double alive_at = 0;  ///< When the last ping that it answered was sent.
   };
 
+  /// The cores that the launcher gave to any of its processes on that machine.
+  [[nodiscard]] Binding binding_on(const std::string& machine) const {
+    Binding binding = own_.host.machine == machine ? Binding(own_.binding) : Binding();
+    for (const Peer& peer : peers_) {
+      if (peer.card.host.machine == machine) binding |= Binding(peer.card.binding);
+    }
+    return binding;
+  }
+
+  /// A connection opens with the peer's secret, and then the cores that it may use.
   [[nodiscard]] Descriptor connect(const Peer& peer) const {
     Descriptor socket = connect_to(peer.card.endpoint, silence_);
-    ::send(socket.get(), peer.card.secret.data(), peer.card.secret.size(), MSG_NOSIGNAL);
+    const std::string greeting = peer.card.secret + binding_on(peer.card.host.machine).to_string();
+    ::send(socket.get(), greeting.data(), greeting.size(), MSG_NOSIGNAL);
     return socket;
   }
 

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <optional>
 #include <sstream>
+#include <stridecheck/ranks/ancestry.hpp>
 #include <stridecheck/support/error.hpp>
 #include <stridecheck/support/json.hpp>
 #include <stridecheck/support/text.hpp>
@@ -43,6 +44,20 @@ inline int whole_variable(const std::string& name, int lowest, int highest, std:
   return Field(value, name).integer(lowest, highest);
 }
 
+/// Whether srun's variables were meant for another process than this one, whose fellow tasks will therefore not come.
+inline bool has_only_inherited_srun_variables() {
+  // The shell of `srun --pty bash` is a task, but the other tasks do not run what is typed into it.
+  if (!variable("SLURM_PTY_PORT").empty() && is_typed_at_prompt()) return true;
+  // sbatch hands a script all the variables of the task that submitted it.
+  return is_in_batch_script();
+}
+
+/// `srun --mpi=pmi2` sets PMI's variables too. Of the two, only MPICH's mpirun says how many processes are on this
+/// host.
+inline bool has_pmi_of_srun() {
+  return variable("MPI_LOCALNRANKS").empty() && variable("PMI_SIZE") == variable("SLURM_STEP_NUM_TASKS");
+}
+
 /// Empty for a process that runs alone.
 inline std::optional<Launch> read_launch() {
   struct Names {
@@ -61,9 +76,12 @@ inline std::optional<Launch> read_launch() {
   const std::string asked = lowercase(variable(launcher_variable));
   if (asked == "none") return std::nullopt;
   if (!asked.empty()) throw Error(cat(launcher_variable, " is ", printable(asked), "; set it to none, or unset it"));
-  const auto* const names = std::ranges::find_if(
-      all, [](const Names& each) { return !variable(each.index).empty() && !variable(each.count).empty(); });
+  const auto* const names = std::ranges::find_if(all, [](const Names& each) {
+    if (std::string_view(each.index) == "PMI_RANK" && has_pmi_of_srun()) return false;
+    return !variable(each.index).empty() && !variable(each.count).empty();
+  });
   if (names == all.end()) return std::nullopt;
+  if (std::string_view(names->launcher) == "srun" && has_only_inherited_srun_variables()) return std::nullopt;
   const int count = whole_variable(names->count, 1, 1 << 16);
   if (count == 1) return std::nullopt;
   Launch launch{names->launcher, whole_variable(names->index, 0, count - 1), count, variable("MASTER_ADDR")};
@@ -82,18 +100,27 @@ inline std::optional<Launch> read_launch() {
 
 /// The message for processes that did not all arrive. `awaited` is what was waited for in vain.
 inline std::string failed_meeting(const Launch& launch, std::string_view awaited, std::string_view cause) {
+  const std::string restarts = variable("TORCHELASTIC_RESTART_COUNT");
+  const char* after_restart =
+      "\ntorchrun has restarted this process, but restarts none on a host where all have "
+      "exited with 0, as they do after a finding; drop --max-restarts";
   return cat("the ", launch.count, " processes of ", launch.launcher, " could not meet at ",
              printable(launch.store_address), ':', launch.store_port, ", for want of ", awaited, ": ",
              first_line(cause), "\nStart the same program in all, and check MASTER_ADDR and MASTER_PORT; or set ",
-             launcher_variable, "=none to run alone");
+             launcher_variable, "=none to run alone", restarts.empty() || restarts == "0" ? "" : after_restart);
 }
 
-/// An agent calls this. The launcher knows nothing of its ranks, and PyTorch and DeepSpeed would take its word for
-/// their own.
+/// An agent calls this. The launcher knows nothing of its ranks, and PyTorch, DeepSpeed, Accelerate and Lightning would
+/// take its word for their own.
 inline void forget_launcher() {
-  constexpr std::array<std::string_view, 9> starts{
-      "RANK=", "WORLD_SIZE=",      "LOCAL_RANK=",   "LOCAL_WORLD_SIZE=", "PMI_",
-      "PMIX_", "OMPI_COMM_WORLD_", "TORCHELASTIC_", "SLURM_PROCID="};
+  constexpr auto starts = std::to_array<std::string_view>(
+      {// These are torchrun's.
+       "RANK=", "WORLD_SIZE=", "LOCAL_RANK=", "LOCAL_WORLD_SIZE=", "GROUP_RANK=", "GROUP_WORLD_SIZE=", "ROLE_RANK=",
+       "ROLE_WORLD_SIZE=", "TORCHELASTIC_",
+       // These are mpirun's.
+       "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MV2_COMM_WORLD_", "MPI_LOCALRANKID=", "MPI_LOCALNRANKS=",
+       // These are srun's.
+       "SLURM_PROCID=", "SLURM_LOCALID=", "SLURM_NODEID=", "SLURM_NTASKS="});
   std::vector<std::string> names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text(*entry);
