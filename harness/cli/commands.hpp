@@ -23,6 +23,7 @@ struct Arguments {
   std::vector<std::string> case_files;
   PythonOptions python;
   bool world_given = false;
+  bool self_test = false;
   std::string json;
   std::string junit;
   std::string html;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <iomanip>
 #include <stridecheck/ranks/job.hpp>
@@ -8,6 +9,7 @@
 #include "commands.hpp"
 #include "edition.hpp"
 #include "output.hpp"
+#include "self_test.hpp"
 
 namespace stridecheck::program {
 namespace {
@@ -41,6 +43,32 @@ std::vector<std::string> packages_of_subjects(Catalogue& catalogue) {
     return packages;
   }
   return packages;
+}
+
+/// With `--require-gpus` each of those GPUs gets a rank. Returns whether no step failed.
+bool report_self_test(const Arguments& arguments, const Machine& machine, Json& json) {
+  using enum SelfTestResult::State;
+  const Options& options = arguments.options;
+  const int world = options.require_gpus > 0 ? std::min(options.require_gpus, max_world) : options.world;
+  const Device device = detail::choose_device(options, "", std::nullopt, machine.gpus);
+  const std::string placement =
+      detail::seat_ranks(world, device, detail::Job::instance().hosts(machine.gpus)).description;
+  std::ostream& out = text_stream(arguments);
+  out << "\nSelf-test: " << placement << '\n' << std::flush;
+  json["placement"] = placement;
+  bool has_failed = false;
+  run_self_test(world, device, arguments.python, [&](const SelfTestResult& result) {
+    const std::string state = result.state == passed ? "passed" : result.state == failed ? "FAILED" : "SKIPPED";
+    write_line(out, result.step, state + ": " + result.text);
+    out << std::flush;
+    json["steps"].push_back({{"name", result.step}, {"state", detail::lowercase(state)}, {"text", result.text}});
+    has_failed = has_failed || result.state == failed;
+  });
+  if (has_failed) {
+    out << "Findings cannot be trusted here until these steps pass. NCCL_DEBUG=WARN makes NCCL give its reasons, and "
+           "docs/hosts.md says what the hosts need.\n";
+  }
+  return !has_failed;
 }
 
 }  // namespace
@@ -97,8 +125,13 @@ int doctor_command(const Arguments& arguments) {
     write_line(out, package, (status.found ? "is in " : "cannot run: ") + status.text);
     json["python"][package] = {{"found", status.found}, {status.found ? "executable" : "problem", status.text}};
   }
+  const int required_gpus = arguments.options.require_gpus;
+  if ((arguments.self_test || required_gpus > 0) && job.gpus(machine.gpus) >= required_gpus) {
+    const bool has_passed = report_self_test(arguments, machine, json["self_test"]);
+    broken = broken || !has_passed;
+  }
   write_json(arguments.json, json);
-  detail::require_gpus(job.gpus(machine.gpus), arguments.options.require_gpus);
+  detail::require_gpus(job.gpus(machine.gpus), required_gpus);
   return broken ? exit_unusable : exit_passed;
 }
 

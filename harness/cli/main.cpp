@@ -12,6 +12,7 @@
 
 #include "commands.hpp"
 #include "edition.hpp"
+#include "launched_command.hpp"
 
 namespace stridecheck::program {
 namespace {
@@ -122,9 +123,12 @@ int dispatch(int argc, char** argv) {
   add_run_options(*run, arguments);
   add_run_options(*replay, arguments);
   add_machine_options(*doctor, arguments);
+  doctor->add_flag("--self-test", arguments.self_test,
+                   "Also see that planted faults are found; --require-gpus does so with one GPU for each rank");
   for (CLI::App* command : {run, replay, list, doctor}) {
     command->add_option("--json", arguments.json, "Write a JSON report; - for standard output")->type_name("FILE");
   }
+  let_last_value_count(app);
   const auto is_asked_for = [argv](const CLI::App* command) { return command->check_name(argv[1]); };
   if (argc > 1 && argv[1][0] != '-' && std::ranges::none_of(app.get_subcommands({}), is_asked_for)) {
     throw Error(detail::unknown_name("command", argv[1], std::array{"run", "replay", "export", "list", "doctor"}));
@@ -149,6 +153,7 @@ int dispatch(int argc, char** argv) {
 int main(int argc, char** argv) {
   try {
     stridecheck::program::prepare_edition(argc, argv);
+    stridecheck::program::ignore_launcher_for_help(argc, argv);
     stridecheck::serve_ranks_if_asked();
     // A closed pipe, as after `| head`, must not cost the report and the case files.
     static_cast<void>(std::signal(SIGPIPE, SIG_IGN));

@@ -114,6 +114,15 @@ def test_a_case_file_cannot_name_code_to_run(stridecheck):
     assert "never makes the program load code" in done.stderr
 
 
+def test_the_last_value_of_an_option_counts_and_lists_still_grow(stridecheck):
+    first = "--world 8 --seed 1 --time 1200 --cases 9 --require-gpus 8 --device cuda --subject safe --json first.json"
+    last = "--world 1 --seed 2 --time 100 --cases 1 --require-gpus 0 --device cpu --subject gloo --known none"
+    _, report = stridecheck.report("run", *first.split(), *last.split(), "--known", "none")
+    runs = {(run["subject"], run["world"], run["seed"]) for run in report["runs"]}
+    assert runs == {("gloo", 1, 2), ("safe", 1, 2)}
+    assert not (stridecheck.folder / "first.json").exists()
+
+
 def test_list_and_doctor(stridecheck):
     status, listed = stridecheck.report("list")
     assert status == 0
