@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # A template: sbatch ci/slurm.sbatch [options of `stridecheck run`]. The program must have one path on every node.
+# Your options come after the ones below, and so override them.
 #SBATCH --job-name=stridecheck
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
