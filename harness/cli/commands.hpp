@@ -24,6 +24,7 @@ struct Arguments {
   PythonOptions python;
   std::optional<int> jobs;
   bool world_given = false;
+  bool self_test = false;
   std::string json;
   std::string junit;
   std::string html;

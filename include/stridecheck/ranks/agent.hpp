@@ -17,6 +17,7 @@
 #include <set>
 #include <stridecheck/ranks/channel.hpp>
 #include <stridecheck/ranks/foreign_parent.hpp>
+#include <stridecheck/ranks/nccl_files.hpp>
 #include <stridecheck/ranks/output_tail.hpp>
 #include <stridecheck/ranks/poller.hpp>
 #include <stridecheck/ranks/rank_process.hpp>
@@ -66,6 +67,7 @@ class Agent {
     Channel cases;
     Channel control;
     OutputTail output;
+    bool has_gpu;
     bool is_ready = false;
   };
 
@@ -80,6 +82,8 @@ class Agent {
         if (!handle_signals()) return false;
       } else if (foreign_parent_ && ready == foreign_parent_->descriptor()) {
         adopt_new_ranks();
+      } else if (ready == nccl_files_.descriptor()) {
+        nccl_files_.note_new_files();
       } else {
         serve_child(ready);
       }
@@ -132,8 +136,14 @@ class Agent {
     }
     if (pid > 0) ::setpgid(pid, pid);
     for (const Descriptor* ours : {&cases.first, &control.first, &output.first}) poller_.add(ours->get());
-    children_.push_back({pid, group_id, rank, Channel(std::move(cases.first)), Channel(std::move(control.first)),
-                         OutputTail(std::move(output.first))});
+    children_.push_back({0, group_id, rank, Channel(std::move(cases.first)), Channel(std::move(control.first)),
+                         OutputTail(std::move(output.first)), group["seats"][rank]["gpu"] >= 0});
+    if (pid > 0) note_pid(children_.back(), pid);
+  }
+
+  void note_pid(Child& child, pid_t pid) {
+    child.pid = pid;
+    if (child.has_gpu) nccl_files_.follow(pid, poller_);
   }
 
   void ask_foreign_parent(const Json& group, std::uint32_t group_id, std::uint32_t rank, const RankEnds& ends) {
@@ -157,7 +167,7 @@ class Agent {
       asked_for_.pop_front();
       // Its group may have been stopped in the meantime.
       if (child == children_.end()) ::kill(-pid, SIGKILL);
-      if (child != children_.end()) child->pid = pid;
+      if (child != children_.end()) note_pid(*child, pid);
     }
     if (!foreign_parent_->has_ended()) return;
     poller_.remove(foreign_parent_->descriptor());
@@ -171,6 +181,7 @@ class Agent {
 
   /// Kills the rank with whatever it has started, and stops listening to it.
   bool dismiss(const Child& child) {
+    nccl_files_.remove_files_of(child.pid);
     kill_with_descendants(child);
     for (const int descriptor : {child.cases.descriptor(), child.control.descriptor(), child.output.descriptor()}) {
       poller_.remove(descriptor);
@@ -265,6 +276,7 @@ class Agent {
   Channel driver_;
   Descriptor signals_;
   Poller poller_;
+  NcclFiles nccl_files_;
   std::set<int> writing_;
   std::list<Child> children_;
   std::optional<ForeignParent> foreign_parent_;

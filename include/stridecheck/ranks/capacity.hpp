@@ -1,6 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <sstream>
+#include <stridecheck/support/text.hpp>
+#include <string>
+#include <vector>
 
 namespace stridecheck::detail {
 
@@ -11,9 +15,10 @@ struct Capacity {
   int cores = 1;
   int gpus = 0;  ///< It is 0 for ranks on the CPU.
   int gpu_gibibytes = 0;
+  bool is_one_host = true;
 
-  /// How many groups can each have GPUs of their own. It is 1 where all must share.
-  [[nodiscard]] int lanes(int world) const { return std::max(gpus / world, 1); }
+  /// How many groups can each have GPUs of their own. It is 1 where all must share, as on several hosts.
+  [[nodiscard]] int lanes(int world) const { return is_one_host ? std::max(gpus / world, 1) : 1; }
 
   /// How many groups work at once, unless the user says. Each needs a core for each rank, and one for its reference.
   [[nodiscard]] int jobs(int world) const {
@@ -41,5 +46,17 @@ struct Capacity {
     return gpu_gibibytes / (2 * ranks_per_gpu);
   }
 };
+
+/// The value of CUDA_VISIBLE_DEVICES that shows a group only the GPUs of its lane, given this process's own value.
+/// Frameworks take rank i to have GPU i, and so it has in every lane.
+inline std::string gpus_of_lane(int lane, int width, const std::string& own_value) {
+  std::vector<std::string> visible;
+  std::istringstream names(own_value);
+  for (std::string gpu; std::getline(names, gpu, ',');) visible.push_back(gpu);
+  std::vector<std::string> own;
+  for (int gpu = lane * width; gpu < (lane + 1) * width; ++gpu)
+    own.push_back(visible.empty() ? std::to_string(gpu) : visible.at(static_cast<std::size_t>(gpu)));
+  return join(own, ",");
+}
 
 }  // namespace stridecheck::detail

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <functional>
 #include <stridecheck/ranks/capacity.hpp>
+#include <stridecheck/ranks/launcher.hpp>
 #include <stridecheck/ranks/lease.hpp>
 #include <stridecheck/ranks/rank_groups.hpp>
 #include <stridecheck/ranks/seating.hpp>
@@ -37,7 +38,8 @@ class RankPool {
 
   [[nodiscard]] Capacity capacity() const {
     if (device_ == Device::cpu) return {cores_};
-    return {cores_, Job::instance().gpus(own_gpus()), gpus_.empty() ? 0 : gpus_.front().gibibytes};
+    return {cores_, Job::instance().gpus(own_gpus()), gpus_.empty() ? 0 : gpus_.front().gibibytes,
+            Job::instance().processes() == 1};
   }
 
   /// Says how many leases will be out at once, on groups of at most that size.
@@ -98,6 +100,8 @@ class RankPool {
 
  private:
   using Groups = std::vector<RankGroup*>;
+
+  static constexpr const char* visible_gpus = "CUDA_VISIBLE_DEVICES";
 
   /// The driver holds each case of a group's history, so even a lasting group must end.
   static constexpr std::int64_t most_lasting_cases = 50'000;
@@ -175,7 +179,10 @@ class RankPool {
   }
 
   RankGroup& start(int world, int lane) {
-    const Seating seating = seat_ranks(world, device_, Job::instance().hosts(own_gpus()), lane * lane_width_);
+    Seating seating = seat_ranks(world, device_, Job::instance().hosts(lanes_ > 1 ? lane_width_ : own_gpus()));
+    for (Seat& seat : seating.seats) {
+      if (lanes_ > 1) seat.environment[visible_gpus] = gpus_of_lane(lane, lane_width_, variable(visible_gpus));
+    }
     RankGroup& group = groups_.start(seating.seats, {{"worker", worker_}, {"parent", parent_}});
     group.lane = lane;
     return group;
