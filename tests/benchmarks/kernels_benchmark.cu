@@ -38,7 +38,7 @@ void run() {
   cudaDeviceProp properties{};
   cudaGetDeviceProperties(&properties, 0);
   std::printf("%s: a copy moves %.0f GB/s, read and written\n", properties.name, copy_rate / 1e9);
-  std::printf("%-34s %6s %7s %10s %11s %14s\n", "", "fill", "verify", "verify ms", "two tensors", "two tensors ms");
+  std::printf("%-37s %6s %7s %10s %11s %14s\n", "", "fill", "verify", "verify ms", "two tensors", "two tensors ms");
   const auto row = [&](const char* label, Dtype dtype, const Layout& layout, Values values = {Pattern::integers, 7}) {
     const kernels::View view{first.get(), layout, dtype};
     const kernels::View twin{second.get(), layout, dtype};
@@ -52,7 +52,7 @@ void run() {
     const double fill = seconds_for([&] { kernels::fill(view, values, {}); });
     const double verify = seconds_for([&] { require_right(gpu.verify(view, kernels::Sources{values, {{}}})); });
     const double both = seconds_for([&] { require_right(gpu.verify(view, twin)); });
-    std::printf("%-10s %-23s %5.0f%% %6.0f%% %10.3f %10.0f%% %14.3f\n", std::string(name(dtype)).c_str(), label,
+    std::printf("%-13s %-23s %5.0f%% %6.0f%% %10.3f %10.0f%% %14.3f\n", std::string(name(dtype)).c_str(), label,
                 share(fill), share(verify), 1e3 * verify, 2 * share(both), 1e3 * both);
   };
   constexpr std::int64_t side = 1 << 14;
@@ -64,9 +64,18 @@ void run() {
   row("padded rows", Dtype::float32, {{side, side}, {side + 3, 1}});
   row("every other element", Dtype::float32, {{side * side}, {2}});
   row("dense, full range", Dtype::float32, Layout::contiguous({side, side}), {});
-  for (const Dtype dtype :
-       {Dtype::int8, Dtype::float8_e4m3fn, Dtype::bfloat16, Dtype::int32, Dtype::float64, Dtype::complex64})
-    row("dense", dtype, Layout::contiguous({tensor_bytes / item_size(dtype)}));
+  const auto dense = [](Dtype dtype) { return Layout::contiguous({tensor_bytes / item_size(dtype)}); };
+  for (const Dtype dtype : {Dtype::float64, Dtype::complex64, Dtype::int32, Dtype::bfloat16, Dtype::float16,
+                            Dtype::int16, Dtype::int8, Dtype::uint8, Dtype::float8_e4m3fn, Dtype::float8_e5m2})
+    row("dense", dtype, dense(dtype));
+  row("dense", Dtype::boolean, dense(Dtype::boolean), {Pattern::integers, 1});
+  for (const Dtype dtype : {Dtype::bfloat16, Dtype::int8, Dtype::float8_e4m3fn}) {
+    const std::int64_t rows = tensor_bytes / item_size(dtype) / side;
+    row("transposed", dtype, {{side, rows}, {1, side}});
+    row("dense, nonzero", dtype, dense(dtype), {Pattern::nonzero, 7});
+    row("dense, full range", dtype, dense(dtype), {});
+  }
+  row("2 GiB, 64-bit indices", Dtype::int8, Layout::contiguous({2 * tensor_bytes}));
 }
 
 }  // namespace

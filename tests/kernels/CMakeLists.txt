@@ -3,7 +3,7 @@ if(NOT compiles_kernels)
   return()
 endif()
 
-add_executable(kernel_tests kernels_test.cu)
+add_executable(kernel_tests kernels_test.cu rules_test.cu)
 stridecheck_use_kernels(kernel_tests)
 target_link_libraries(kernel_tests PRIVATE Catch2::Catch2WithMain)
 add_test(NAME kernel_tests COMMAND kernel_tests)

@@ -1,3 +1,4 @@
+#include <bit>
 #include <catch2/catch_template_test_macros.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <chrono>
@@ -52,6 +53,27 @@ Indices positions_of(const Layout& layout) {
   for_each_element(layout, [&](std::int64_t /*index*/, std::int64_t position) { positions.push_back(position); });
   return positions;
 }
+
+/// Counts the whole chunks that a check accepts at once, and those that it leaves to be judged number by number.
+struct ChunkCounter {
+  static constexpr unsigned fewest_to_cut = Emulator::fewest_to_cut;
+
+  template <class Index, class Job>
+  void launch(const Job& job) const {
+    if constexpr (requires { job.slots; }) {
+      for (Index number = 0; number < job.slots; ++number) {
+        const auto slot = job.slot_at(number);
+        if (slot.length < Job::lanes) continue;
+        const int left = std::popcount(job.take_chunks(slot));
+        *left_over += left;
+        *accepted += static_cast<int>(job.repeats.count) - left;
+      }
+    }
+  }
+
+  int* accepted;
+  int* left_over;
+};
 
 template <class Machine>
 Machine machine_or_skip() {
@@ -163,6 +185,31 @@ TEMPLATE_TEST_CASE("a slice has the values of its place in the whole", "", Emula
   CHECK(machine.verify(tail, sources, {.same_bits = true}).first_wrong == Indices{7});
   machine.fill(tail, {}, {});
   CHECK(machine.verify(whole.view, sources, {.same_bits = true}).wrong == 0);
+}
+
+// A chunk that is wrongly left over is still judged rightly, so no other test would see the fast path fail.
+TEST_CASE("a right tensor is accepted in whole chunks, for one key and for a sum") {
+  const Values values{Pattern::integers, 2};
+  const Layout layout{{40, 64}, {1, 40}};
+  for (const Dtype dtype : {Dtype::uint8, Dtype::int8, Dtype::float8_e4m3fn, Dtype::float8_e5m2, Dtype::float16,
+                            Dtype::bfloat16, Dtype::float32, Dtype::int64}) {
+    for (const std::vector<ValueKey>& keys : {std::vector<ValueKey>{{1, 0}}, {{1, 0}, {1, 1}, {1, 2}}}) {
+      CAPTURE(name(dtype), keys.size());
+      const Guarded<Emulator> tensor(layout, dtype, {});
+      for_each_element(layout, [&](std::int64_t index, std::int64_t position) {
+        double sum = 0;
+        for (const ValueKey key : keys)
+          sum += decode(dtype, scalar_bits(dtype, values, WordStream(key, false)(static_cast<std::uint64_t>(index))));
+        store_bits(static_cast<std::byte*>(tensor.view.storage) + position * item_size(dtype), dtype,
+                   encode_exact(dtype, sum));
+      });
+      int accepted = 0;
+      int left_over = 0;
+      check_sources(tensor.view, {values, keys}, {}, nullptr, ChunkCounter{&accepted, &left_over});
+      CHECK(accepted == layout.size() * item_size(dtype) / 16);
+      CHECK(left_over == 0);
+    }
+  }
 }
 
 TEST_CASE("what cannot be verified is refused") {

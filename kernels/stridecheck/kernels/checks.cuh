@@ -13,9 +13,11 @@ namespace stridecheck::detail {
 
 template <class Bits>
 struct SourcesTask : Checker<Bits> {
-  using Loaded = Chunk<Bits>;
+  using Loaded = Chunk;
   using Combine = kernels::Combine;
   static constexpr bool has_chunks = true;
+  // Sixteen hashes take as long as a load does, so for 8-bit numbers more loads would only use up registers.
+  static constexpr unsigned in_flight = sizeof(Bits) == 1 ? 2 : 4;
 
   /// Small numbers add up as integers. Any other reduction goes number by number.
   [[nodiscard]] bool takes_chunks() const {
@@ -30,19 +32,17 @@ struct SourcesTask : Checker<Bits> {
     return this->chunk_at(this->data + position);
   }
 
-  template <class Index, int lanes>
-  __host__ __device__ bool chunk(Index /*position*/, const Loaded& got, const Index (&indices)[lanes]) const {
-    Chunk<Bits> expected;
-    if (count == 1) {
-      values_at(rule, words[0], flips, indices, expected.bits);
-      return this->is_equal(got, expected);
-    }
-    std::int32_t sums[lanes]{};
-    for (int source = 0; source < count; ++source) {
-      for (int lane = 0; lane < lanes; ++lane) sums[lane] += rule.small_number(words[source](indices[lane]));
-    }
-    for (int lane = 0; lane < lanes; ++lane) expected.bits[lane] = rule.encoded(sums[lane]);
-    return this->is_equal(got, expected);
+  template <class Index>
+  __host__ __device__ bool chunk(Index /*position*/, Loaded got, const LaneIndices<Index, Bits>& indices) const {
+    return is_equal(got, count == 1 ? values_at(chunk_rule, words[0], flips, indices) : sums_at(indices));
+  }
+
+  template <class Index>
+  [[nodiscard]] __host__ __device__ Chunk sums_at(const LaneIndices<Index, Bits>& indices) const {
+    SmallNumbers<Bits> sums;
+    for (int source = 0; source < count; ++source)
+      sums = sums + chunk_rule.small_numbers(words_at(words[source], indices));
+    return chunk_rule.encoded(sums);
   }
 
   template <class Index>
@@ -85,19 +85,21 @@ struct SourcesTask : Checker<Bits> {
 
   ValueRule<Bits> rule;
   Flips<Bits> flips;
-  std::array<WordStream, max_world> words;
+  std::array<WordRule, max_world> words;
   int count;
   Combine combine;
   double scale;
+  ChunkRule<Bits> chunk_rule{rule};
 };
 
 template <class Bits>
 struct TensorTask : Checker<Bits> {
   struct Loaded {
-    Chunk<Bits> got;
-    Chunk<Bits> expected;
+    Chunk got;
+    Chunk expected;
   };
   static constexpr bool has_chunks = true;
+  static constexpr unsigned in_flight = 4;
 
   [[nodiscard]] bool takes_chunks() const { return lies_alike; }
 
@@ -105,9 +107,10 @@ struct TensorTask : Checker<Bits> {
     return {this->chunk_at(this->data + position), this->chunk_at(other + position)};
   }
 
-  template <class Index, int lanes>
-  __host__ __device__ bool chunk(Index /*position*/, const Loaded& loaded, const Index (& /*indices*/)[lanes]) const {
-    return this->is_equal(loaded.got, loaded.expected);
+  template <class Index>
+  __host__ __device__ bool chunk(Index /*position*/, const Loaded& loaded,
+                                 const LaneIndices<Index, Bits>& /*indices*/) const {
+    return is_equal(loaded.got, loaded.expected);
   }
 
   template <class Index>
@@ -137,7 +140,7 @@ struct GuardTask : Checker<Bits> {
   }
 
   ValueRule<Bits> rule;
-  WordStream words;
+  WordRule words;
   Occupancy occupancy;
   std::int64_t view_start;
   std::uint64_t first;
@@ -164,7 +167,7 @@ void check_sources(const kernels::View& view, const kernels::Sources& sources, k
   const auto axes = axes_of(view.layout, view.dtype, view.layout);
   if (view.layout.size() == 0) return;
   const auto words = [&]<std::size_t... i>(std::index_sequence<i...> /*each*/) {
-    return std::array{WordStream(sources.keys[i % sources.keys.size()], /*for_guards=*/false)...};
+    return std::array{WordRule(sources.keys[i % sources.keys.size()], /*for_guards=*/false)...};
   }(std::make_index_sequence<max_world>());
   with_bits_of(view.dtype, [&]<class Bits>(Bits /*type*/) {
     sweep(axes,

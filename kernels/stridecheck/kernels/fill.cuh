@@ -13,16 +13,15 @@ struct FillTask {
   struct Tally {};
   struct Loaded {};
   static constexpr bool has_chunks = true;
+  static constexpr unsigned in_flight = 1;
 
   [[nodiscard]] bool takes_chunks() const { return true; }
   [[nodiscard]] __host__ __device__ Loaded load(std::uint64_t /*position*/) const { return {}; }
   __host__ __device__ void finish(Tally /*tally*/) const {}
 
-  template <class Index, int lanes>
-  __host__ __device__ bool chunk(Index position, Loaded /*loaded*/, const Index (&indices)[lanes]) const {
-    Chunk<Bits> made;
-    values_at(rule, words, flips, indices, made.bits);
-    *reinterpret_cast<uint4*>(data + position) = same_bits<uint4>(made);
+  template <class Index>
+  __host__ __device__ bool chunk(Index position, Loaded /*loaded*/, const LaneIndices<Index, Bits>& indices) const {
+    *reinterpret_cast<Chunk*>(data + position) = values_at(chunk_rule, words, flips, indices);
     return true;
   }
 
@@ -33,8 +32,9 @@ struct FillTask {
 
   Bits* data;
   ValueRule<Bits> rule;
-  WordStream words;
+  WordRule words;
   Flips<Bits> flips;
+  ChunkRule<Bits> chunk_rule{rule};
 };
 
 /// Where elements share an address the last one's value stands, so this goes by address.
@@ -53,7 +53,7 @@ struct OverlapFillTask : FillTask<Bits> {
 };
 
 template <class Launcher>
-void fill_view(const kernels::View& view, const Values& values, WordStream words, const Launcher& launcher) {
+void fill_view(const kernels::View& view, const Values& values, WordRule words, const Launcher& launcher) {
   const auto axes = axes_of(view.layout, view.dtype, view.layout);
   if (view.layout.size() == 0) return;
   const std::int64_t first = view.first_index * part_count(view.dtype);

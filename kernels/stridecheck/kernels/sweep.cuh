@@ -4,7 +4,9 @@
 #include <numeric>
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <stridecheck/kernels/chunk.cuh>
 #include <stridecheck/kernels/walk.cuh>
 #include <stridecheck/support/error.hpp>
 #include <string>
@@ -12,6 +14,7 @@
 
 // Applies a task to every number of a view. A task has `data`, a per-thread `Tally`, and these members:
 //
+//   in_flight                            how many loads a thread issues before it uses the first
 //   load(position)                       the 16 bytes there, if it reads any
 //   chunk(position, loaded, indices)     deals with all 16 bytes, or returns false
 //   element(place, tally)                deals with one number
@@ -21,12 +24,6 @@ namespace stridecheck::detail {
 inline void require_success(cudaError_t status, const char* what) {
   if (status != cudaSuccess) throw Error(std::string(what) + " failed: " + cudaGetErrorString(status));
 }
-
-template <class Bits>
-struct alignas(16) Chunk {
-  static constexpr int lanes = 16 / sizeof(Bits);
-  Bits bits[lanes];
-};
 
 /// Finding a number's place costs more than its value does. So a thread finds one, and then takes equal steps from it.
 template <class Index>
@@ -57,8 +54,8 @@ struct ByElement {
 template <class Index, class Task>
 struct ByChunk {
   using Bits = typename Task::Bits;
-  static constexpr Index lanes = Chunk<Bits>::lanes;
-  static constexpr Index in_flight = 4;  // Loads that a thread issues before it uses the first.
+  static constexpr Index lanes = lanes_of<Bits>;
+  static constexpr Index in_flight = Task::in_flight;
 
   struct Slot {
     Index ordinal;
@@ -84,10 +81,20 @@ struct ByChunk {
     return {run * walk.run_length + begin, start + begin, end > begin ? end - begin : 0};
   }
 
+  [[nodiscard]] __host__ __device__ auto indices_of(const Slot& slot) const {
+    if (walk.left_on_innermost_axis(slot.ordinal) < lanes) {
+      return make_lanes<lanes>(
+          [&](std::size_t lane) { return walk.locate(slot.ordinal + static_cast<Index>(lane)).logical; });
+    }
+    // Along one axis the indices are evenly spaced, which saves the divisions for all lanes but one.
+    const Index first = walk.locate(slot.ordinal).logical;
+    return make_lanes<lanes>(
+        [&](std::size_t lane) { return first + static_cast<Index>(lane) * walk.steps[0].logical; });
+  }
+
   /// Returns a bit for each repeat that the task left over.
   [[nodiscard]] __host__ __device__ unsigned take_chunks(const Slot& slot) const {
-    Index first_indices[lanes];
-    for (Index lane = 0; lane < lanes; ++lane) first_indices[lane] = walk.locate(slot.ordinal + lane).logical;
+    const auto first_indices = indices_of(slot);
     const auto position = [&](Index repeat) { return slot.position + repeat * repeats.step.position; };
     unsigned left_over = 0;
     for (Index first = 0; first < repeats.count; first += in_flight) {
@@ -101,9 +108,7 @@ struct ByChunk {
 #pragma unroll
 #endif
       for (Index i = 0; i < in_flight; ++i) {
-        Index indices[lanes];
-        for (Index lane = 0; lane < lanes; ++lane)
-          indices[lane] = first_indices[lane] + (first + i) * repeats.step.logical;
+        const LaneIndices<Index, Bits> indices{first_indices, (first + i) * repeats.step.logical};
         if (first + i < repeats.count && !task.chunk(position(first + i), loaded[i], indices))
           left_over |= 1U << (first + i);
       }
@@ -162,7 +167,7 @@ struct OnStream {
 template <class Index, class Task, class Launcher>
 void launch_walk(const Walk<Index>& walk, const Repeats<Index>& repeats, const Task& task, const Launcher& launcher) {
   if constexpr (Task::has_chunks) {
-    if (task.takes_chunks() && walk.run_length >= 2 * Chunk<typename Task::Bits>::lanes)
+    if (task.takes_chunks() && walk.run_length >= 2 * lanes_of<typename Task::Bits>)
       return launcher.template launch<Index>(ByChunk<Index, Task>(walk, repeats, task));
   }
   launcher.template launch<Index>(ByElement<Index, Task>{walk, repeats, task});
@@ -172,7 +177,7 @@ void launch_walk(const Walk<Index>& walk, const Repeats<Index>& repeats, const T
 template <class Index, class Task, class Launcher>
 void sweep_with(std::vector<WalkAxis> axes, ElementPlace<Index> origin, const Task& task, const Launcher& launcher) {
   constexpr std::int64_t parts = 16;
-  constexpr std::int64_t lanes = Chunk<typename Task::Bits>::lanes;
+  constexpr std::int64_t lanes = lanes_of<typename Task::Bits>;
   for (auto axis = axes.rbegin(); axis != axes.rend() && Walk<Index>(axes, origin).count >= launcher.fewest_to_cut;
        ++axis) {
     const std::int64_t size = axis->size;

@@ -68,14 +68,8 @@ struct Checker {
     if (tally.wrong > 0) totals->add(tally.wrong, tally.worst);
   }
 
-  [[nodiscard]] __host__ __device__ static Chunk<Bits> chunk_at(const Bits* address) {
-    return same_bits<Chunk<Bits>>(*reinterpret_cast<const uint4*>(address));
-  }
-
-  [[nodiscard]] __host__ __device__ static bool is_equal(const Chunk<Bits>& a, const Chunk<Bits>& b) {
-    const auto x = same_bits<uint4>(a);
-    const auto y = same_bits<uint4>(b);
-    return ((x.x ^ y.x) | (x.y ^ y.y) | (x.z ^ y.z) | (x.w ^ y.w)) == 0;
+  [[nodiscard]] __host__ __device__ static Chunk chunk_at(const Bits* address) {
+    return *reinterpret_cast<const Chunk*>(address);
   }
 
   __host__ __device__ void count_wrong(std::uint64_t index, double got, double expected, Tally& tally) const {

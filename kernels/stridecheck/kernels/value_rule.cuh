@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <stridecheck/kernels/intrinsics.cuh>
 #include <stridecheck/layout/values.hpp>
 
 // The value function of layout/values.hpp, with all that depends on the dtype worked out beforehand, so that a GPU
@@ -76,14 +77,13 @@ struct ValueRule {
 
   [[nodiscard]] __host__ __device__ bool is_small_number() const { return pattern <= Pattern::nonzero; }
 
-  /// All of `small_number` for `Pattern::integers`.
-  [[nodiscard]] __host__ __device__ std::int32_t choice(std::uint32_t word) const {
-    return static_cast<std::int32_t>(static_cast<std::uint32_t>((std::uint64_t{word} * choices) >> 32) +
-                                     static_cast<std::uint32_t>(lowest));
+  /// Which of the `choices` numbers from `lowest` up the word stands for.
+  [[nodiscard]] __host__ __device__ std::uint32_t choice(std::uint32_t word) const {
+    return high_product(word, choices);
   }
 
   [[nodiscard]] __host__ __device__ std::int32_t small_number(std::uint32_t word) const {
-    const std::int32_t number = choice(word);
+    const auto number = static_cast<std::int32_t>(choice(word) + static_cast<std::uint32_t>(lowest));
     return (word & sign_mask) != 0 ? -number : number;
   }
 
@@ -104,10 +104,37 @@ struct ValueRule {
 
   [[nodiscard]] __host__ __device__ Bits operator()(std::uint32_t word) const {
     if (is_small_number()) return encoded(small_number(word));
-    if (pattern == Pattern::full_range) return full_range(word) & mask;
-    if (pattern == Pattern::guard) return guard(word);
+    if (pattern == Pattern::full_range) return format.floating ? any_float(word) : any_integer(word) & mask;
+    if (pattern == Pattern::guard) return format.floating ? guard_float(word) : guard_integer(word);
     const auto sparse = static_cast<Bits>(sparse_bits(word, limit));
     return static_cast<Bits>(pattern == Pattern::sparse_bits ? sparse : ~sparse) & mask;
+  }
+
+  /// `Pattern::full_range` for an integer type.
+  [[nodiscard]] __host__ __device__ Bits any_integer(std::uint32_t word) const {
+    const auto any = static_cast<Bits>(widen(word));
+    const Bits special = extreme(word, below_top, top, top | below_top);
+    return (word & 15) < 2 ? special : any;
+  }
+
+  /// `Pattern::full_range` for a floating type. Every kind of value is worked out, since lanes cannot branch apart.
+  [[nodiscard]] __host__ __device__ Bits any_float(std::uint32_t word) const {
+    const auto any = static_cast<Bits>(widen(word));
+    const Bits special = extreme(word, format.infinity, below_top, static_cast<Bits>(format.infinity - 1));
+    const Bits subnormal = any & fraction_mask();
+    const Bits near_one = binade(static_cast<int>((word >> 4) & 3) - 2, any);
+    const std::uint32_t kind = word & 15;
+    const Bits rare = kind < 2 ? special : subnormal;
+    const Bits common = kind < 8 ? any : near_one;
+    return (any & top) | (kind < 4 ? rare : common);
+  }
+
+  [[nodiscard]] __host__ __device__ static Bits guard_integer(std::uint32_t word) {
+    return static_cast<Bits>((widen(word) & 0x7F7F7F7F7F7F7F7FU) | 0x2020202020202020U);
+  }
+
+  [[nodiscard]] __host__ __device__ Bits guard_float(std::uint32_t word) const {
+    return binade(-1 - static_cast<int>(word & 3), static_cast<Bits>(widen(word) | 1));
   }
 
   Format<Bits> format;
@@ -121,6 +148,9 @@ struct ValueRule {
   float to_float32;
 
  private:
+  static constexpr Bits top = Format<Bits>::sign;
+  static constexpr auto below_top = static_cast<Bits>(top - 1);
+
   [[nodiscard]] __host__ __device__ Bits binade(int exponent, Bits any) const {
     return static_cast<Bits>((static_cast<Bits>(format.bias + exponent) << format.fraction) | (any & fraction_mask()));
   }
@@ -129,27 +159,12 @@ struct ValueRule {
     return static_cast<Bits>((Bits{1} << format.fraction) - 1);
   }
 
-  [[nodiscard]] __host__ __device__ Bits full_range(std::uint32_t word) const {
-    constexpr Bits top = Format<Bits>::sign;
-    constexpr auto below_top = static_cast<Bits>(top - 1);
-    const auto any = static_cast<Bits>(widen(word));
-    const std::uint32_t kind = word & 15;
-    const std::uint32_t pick = (word >> 4) & 3;
-    const auto one_of = [pick](Bits second, Bits third, Bits fourth) -> Bits {
-      return pick == 0 ? 0 : pick == 1 ? second : pick == 2 ? third : fourth;
-    };
-    if (!format.floating) return kind < 2 ? one_of(below_top, top, top | below_top) : any;
-    const Bits magnitude = kind < 2   ? one_of(format.infinity, below_top, static_cast<Bits>(format.infinity - 1))
-                           : kind < 4 ? any & fraction_mask()
-                           : kind < 8 ? any
-                                      : binade(static_cast<int>(pick) - 2, any);
-    return (any & top) | magnitude;
-  }
-
-  [[nodiscard]] __host__ __device__ Bits guard(std::uint32_t word) const {
-    const auto any = static_cast<Bits>(widen(word));
-    if (format.floating) return binade(-1 - static_cast<int>(word & 3), any | 1);
-    return static_cast<Bits>((any & 0x7F7F7F7F7F7F7F7FU) | 0x2020202020202020U);
+  /// Zero or one of three others, as two bits of the word pick.
+  [[nodiscard]] __host__ __device__ static Bits extreme(std::uint32_t word, Bits second, Bits third, Bits fourth) {
+    const bool is_odd = (word & 16) != 0;
+    const Bits of_first_two = is_odd ? second : 0;
+    const Bits of_last_two = is_odd ? fourth : third;
+    return (word & 32) != 0 ? of_last_two : of_first_two;
   }
 };
 

@@ -2,7 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <stridecheck/kernels/value_rule.cuh>
+#include <stridecheck/kernels/chunk_rule.cuh>
+#include <stridecheck/kernels/word_rule.cuh>
 #include <stridecheck/layout/device_checks.hpp>
 
 namespace stridecheck::detail {
@@ -26,24 +27,18 @@ struct Flips {
   Bits odd;
 };
 
-/// The stored bits of a whole chunk. Each choice is made once, outside the lanes.
-template <class Bits, class Index, int lanes>
-__host__ __device__ void values_at(const ValueRule<Bits>& rule, const WordStream& words, const Flips<Bits>& flips,
-                                   const Index (&indices)[lanes], Bits (&bits)[lanes]) {
-  const auto each = [&](auto value_of) {
-    for (int lane = 0; lane < lanes; ++lane) bits[lane] = value_of(words(indices[lane]));
-  };
-  if (rule.pattern == Pattern::integers && rule.format.floating) {
-    each([&](std::uint32_t word) { return rule.encoded(rule.choice(word)); });
-  } else if (rule.is_small_number() && rule.format.floating) {
-    each([&](std::uint32_t word) { return rule.encoded(rule.small_number(word)); });
-  } else if (rule.is_small_number() && rule.scale == 1) {
-    each([&](std::uint32_t word) { return static_cast<Bits>(static_cast<Bits>(rule.small_number(word)) & rule.mask); });
-  } else {
-    each([&](std::uint32_t word) { return rule(word); });
-  }
-  if (!flips.any()) return;
-  for (int lane = 0; lane < lanes; ++lane) bits[lane] ^= flips.at(indices[lane]);
+template <class Index, class Bits>
+__host__ __device__ auto words_at(const WordRule& words, const LaneIndices<Index, Bits>& indices) {
+  return map_lanes(indices.first, [&](Index first) { return words(first, indices.advance); });
+}
+
+/// The stored bits of a whole chunk.
+template <class Bits, class Index>
+__host__ __device__ Chunk values_at(const ChunkRule<Bits>& rule, const WordRule& words, const Flips<Bits>& flips,
+                                    const LaneIndices<Index, Bits>& indices) {
+  const Chunk values = rule(words_at(words, indices));
+  if (!flips.any()) return values;
+  return flipped(values, chunk_of<Bits>(indices.first, [&](Index first) { return flips.at(first + indices.advance); }));
 }
 
 }  // namespace stridecheck::detail

@@ -104,12 +104,20 @@ struct Walk {
 
   [[nodiscard]] __host__ __device__ ElementPlace<Index> locate(Index ordinal) const {
     ElementPlace<Index> place = origin;
+#ifdef __CUDA_ARCH__
+#pragma unroll 1  // Each lane of a chunk has a copy of this loop, and few views have enough axes to gain by unrolling.
+#endif
     for (int dim = 0; dim + 1 < dims; ++dim) {
       const Index rest = sizes[dim].quotient(ordinal);
       place = place.moved(steps[dim], ordinal - rest * sizes[dim].value);
       ordinal = rest;
     }
     return place.moved(steps[dims - 1], ordinal);
+  }
+
+  /// How many numbers, from this one on, differ only in their innermost coordinate.
+  [[nodiscard]] __host__ __device__ Index left_on_innermost_axis(Index ordinal) const {
+    return (sizes[0].quotient(ordinal) + 1) * sizes[0].value - ordinal;
   }
 
   ElementPlace<Index> origin;
