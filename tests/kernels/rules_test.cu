@@ -16,7 +16,7 @@ using namespace stridecheck::detail;
 
 namespace {
 
-/// Requires that each word gets the plain function's bits, both alone and in a chunk.
+/// Requires that each word gets the plain function's bits, alone and in each form of a chunk.
 void require_plain_bits(Dtype dtype, const Values& values, const std::vector<std::uint32_t>& words) {
   CAPTURE(name(dtype), values.pattern, values.limit, values.exponent);
   with_bits_of(dtype, [&]<class Bits>(Bits /*type*/) {
@@ -31,6 +31,9 @@ void require_plain_bits(Dtype dtype, const Values& values, const std::vector<std
       CAPTURE(chunk);
       REQUIRE(map_lanes(chunk, rule) == expected);
       REQUIRE(same_bits<Lanes>(chunk_rule(chunk)) == expected);
+      if (!chunk_rule.has_quick_form()) continue;
+      const Chunk quick = chunk_rule.with_quick_form([&](auto quick_form) { return quick_form(chunk); });
+      REQUIRE(same_bits<Lanes>(quick) == expected);
     }
   });
 }

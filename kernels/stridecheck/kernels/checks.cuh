@@ -32,16 +32,23 @@ struct SourcesTask : Checker<Bits> {
     return this->chunk_at(this->data + position);
   }
 
-  template <class Index>
-  __host__ __device__ bool chunk(Index /*position*/, Loaded got, const LaneIndices<Index, Bits>& indices) const {
-    return is_equal(got, count == 1 ? values_at(chunk_rule, words[0], flips, indices) : sums_at(indices));
+  template <class Use>
+  [[nodiscard]] __host__ __device__ auto with_values(Use use) const {
+    if (count == 1) return with_stored_values(chunk_rule, words[0], flips, use);
+    return use([&](const auto& indices) { return sums_at(indices); });
+  }
+
+  [[nodiscard]] __host__ __device__ bool chunk(std::uint64_t /*position*/, Loaded got, Chunk values) const {
+    return is_equal(got, values);
   }
 
   template <class Index>
   [[nodiscard]] __host__ __device__ Chunk sums_at(const LaneIndices<Index, Bits>& indices) const {
-    SmallNumbers<Bits> sums;
-    for (int source = 0; source < count; ++source)
-      sums = sums + chunk_rule.small_numbers(words_at(words[source], indices));
+    typename ChunkRule<Bits>::Numbers sums{};
+    for (int source = 0; source < count; ++source) {
+      const auto terms = chunk_rule.small_numbers(words_at(words[source], indices));
+      sums = make_lanes<lanes_of<Bits>>([&](std::size_t lane) { return sums[lane] + terms[lane]; });
+    }
     return chunk_rule.encoded(sums);
   }
 
@@ -107,9 +114,14 @@ struct TensorTask : Checker<Bits> {
     return {this->chunk_at(this->data + position), this->chunk_at(other + position)};
   }
 
-  template <class Index>
-  __host__ __device__ bool chunk(Index /*position*/, const Loaded& loaded,
-                                 const LaneIndices<Index, Bits>& /*indices*/) const {
+  /// The expected values are loaded, so none are computed.
+  template <class Use>
+  [[nodiscard]] __host__ __device__ auto with_values(Use use) const {
+    return use([](const auto& /*indices*/) { return Chunk{}; });
+  }
+
+  [[nodiscard]] __host__ __device__ bool chunk(std::uint64_t /*position*/, const Loaded& loaded,
+                                               Chunk /*values*/) const {
     return is_equal(loaded.got, loaded.expected);
   }
 

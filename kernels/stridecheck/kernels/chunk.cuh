@@ -39,23 +39,6 @@ __host__ __device__ auto map_lanes(const std::array<Item, lanes>& items, Transfo
   return make_lanes<lanes>([&](std::size_t lane) { return transform(items[lane]); });
 }
 
-/// A chunk's whole numbers: each is its lane's `excess` plus `base`, modulo 2^32. The base is kept apart so that it
-/// can join a later addition.
-template <class Bits>
-struct SmallNumbers {
-  [[nodiscard]] __host__ __device__ std::int32_t number_of(std::uint32_t lane_excess) const {
-    return static_cast<std::int32_t>(base + lane_excess);
-  }
-
-  [[nodiscard]] __host__ __device__ SmallNumbers operator+(const SmallNumbers& other) const {
-    const auto sum_at = [&](std::size_t lane) { return excess[lane] + other.excess[lane]; };
-    return {make_lanes<lanes_of<Bits>>(sum_at), base + other.base};
-  }
-
-  std::array<std::uint32_t, lanes_of<Bits>> excess{};
-  std::uint32_t base = 0;
-};
-
 template <class OfWord>
 __host__ __device__ Chunk make_chunk(OfWord of_word) {
   return {of_word(0), of_word(1), of_word(2), of_word(3)};

@@ -11,17 +11,32 @@ namespace stridecheck::detail {
 /// `ValueRule` for a whole chunk at once. A narrow dtype is bound by arithmetic and not by memory, so these hold:
 ///
 /// - Each lane gets exactly the bits that `ValueRule` gives its word.
-/// - A choice that depends on the dtype or the pattern is made once for the chunk, outside the lanes.
+/// - A branch on the dtype or the pattern is taken outside the lanes, and the commonest values have none at all.
 /// - A narrow number stays in a 32-bit word, uncut, until its bytes are picked for the chunk.
 template <class Bits>
 class ChunkRule {
  public:
   using Words = std::array<std::uint32_t, lanes_of<Bits>>;
+  using Numbers = std::array<std::int32_t, lanes_of<Bits>>;
 
   explicit ChunkRule(const ValueRule<Bits>& rule)
       : rule_(rule),
         narrow_floats_(rule),
         mask_(chunk_of<Bits>(Words{}, [&](std::uint32_t /*word*/) { return rule.mask; })) {}
+
+  /// `Pattern::integers` in a narrow dtype has forms with no branch, so that a loop does nothing but the arithmetic.
+  [[nodiscard]] __host__ __device__ bool has_quick_form() const {
+    return sizeof(Bits) <= 2 && rule_.pattern == Pattern::integers && (rule_.format.floating || rule_.scale == 1);
+  }
+
+  /// Returns `use(quick_form)`, where `quick_form(words)` equals `(*this)(words)`. There must be such a form.
+  template <class Use>
+  [[nodiscard]] __host__ __device__ auto with_quick_form(Use use) const {
+    if constexpr (sizeof(Bits) <= 2) {
+      if (rule_.format.floating) return use([&](const Words& words) { return narrow_floats_.of_choices(words); });
+    }
+    return use([&](const Words& words) { return integers(choices(words)); });
+  }
 
   [[nodiscard]] __host__ __device__ Chunk operator()(const Words& words) const {
     if (rule_.is_small_number()) return encoded(small_numbers(words));
@@ -30,29 +45,33 @@ class ChunkRule {
     return masked(sparse_or_dense(words), mask_);
   }
 
-  [[nodiscard]] __host__ __device__ SmallNumbers<Bits> small_numbers(const Words& words) const {
-    const auto choice = [&](std::uint32_t word) { return rule_.choice(word); };
-    const auto with_sign = [&](std::uint32_t word) { return static_cast<std::uint32_t>(rule_.small_number(word)); };
-    if (rule_.sign_mask != 0) return {map_lanes(words, with_sign), 0};
-    return {map_lanes(words, choice), static_cast<std::uint32_t>(rule_.lowest)};
+  [[nodiscard]] __host__ __device__ Numbers small_numbers(const Words& words) const {
+    if (rule_.sign_mask == 0) return choices(words);
+    return map_lanes(words, [&](std::uint32_t word) { return rule_.small_number(word); });
   }
 
   /// The dtype must hold each scaled number exactly.
-  [[nodiscard]] __host__ __device__ Chunk encoded(const SmallNumbers<Bits>& numbers) const {
-    const auto number = [&](std::uint32_t excess) { return numbers.number_of(excess); };
-    const auto scaled = [&](std::uint32_t excess) { return rule_.encoded(number(excess)); };
+  [[nodiscard]] __host__ __device__ Chunk encoded(const Numbers& numbers) const {
+    const auto scaled = [&](std::int32_t number) { return rule_.encoded(number); };
     if (rule_.format.floating) {
       if constexpr (sizeof(Bits) <= 2) {
-        return narrow_floats_(numbers);
+        return narrow_floats_.of_numbers(numbers);
       } else {
-        return chunk_of<Bits>(numbers.excess, scaled);
+        return chunk_of<Bits>(numbers, scaled);
       }
     }
-    if (rule_.scale != 1) return chunk_of<Bits>(numbers.excess, scaled);
-    return masked(chunk_of<Bits>(numbers.excess, number), mask_);
+    return rule_.scale == 1 ? integers(numbers) : chunk_of<Bits>(numbers, scaled);
   }
 
  private:
+  [[nodiscard]] __host__ __device__ Numbers choices(const Words& words) const {
+    return map_lanes(words, [&](std::uint32_t word) { return rule_.choice(word); });
+  }
+
+  [[nodiscard]] __host__ __device__ Chunk integers(const Numbers& numbers) const {
+    return masked(chunk_of<Bits>(numbers, [](std::int32_t number) { return number; }), mask_);
+  }
+
   [[nodiscard]] __host__ __device__ Chunk full_range(const Words& words) const {
     if (rule_.format.floating) return chunk_of<Bits>(words, [&](std::uint32_t word) { return rule_.any_float(word); });
     return masked(chunk_of<Bits>(words, [&](std::uint32_t word) { return rule_.any_integer(word); }), mask_);

@@ -19,9 +19,13 @@ struct FillTask {
   [[nodiscard]] __host__ __device__ Loaded load(std::uint64_t /*position*/) const { return {}; }
   __host__ __device__ void finish(Tally /*tally*/) const {}
 
-  template <class Index>
-  __host__ __device__ bool chunk(Index position, Loaded /*loaded*/, const LaneIndices<Index, Bits>& indices) const {
-    *reinterpret_cast<Chunk*>(data + position) = values_at(chunk_rule, words, flips, indices);
+  template <class Use>
+  [[nodiscard]] __host__ __device__ auto with_values(Use use) const {
+    return with_stored_values(chunk_rule, words, flips, use);
+  }
+
+  [[nodiscard]] __host__ __device__ bool chunk(std::uint64_t position, Loaded /*loaded*/, Chunk values) const {
+    *reinterpret_cast<Chunk*>(data + position) = values;
     return true;
   }
 

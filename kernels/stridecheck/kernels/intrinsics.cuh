@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-// What a GPU does in one instruction or none, each with a plain form so that the same code runs on the CPU.
+// What a GPU does in one instruction, each with a plain form so that the same code runs on the CPU.
 namespace stridecheck::detail {
 
 // Selectors for `pick_bytes`.
@@ -37,13 +37,15 @@ __host__ __device__ inline std::uint32_t high_product(std::uint32_t a, std::uint
 #endif
 }
 
-/// Hides from nvcc how a value that all lanes share was made. It would otherwise regroup the arithmetic, and repeat
-/// part of it in every lane.
-__host__ __device__ inline std::uint32_t kept_whole(std::uint32_t value) {
+/// `a * b + c`. In plain C++, nvcc regroups it with the arithmetic around it, which costs each lane an instruction.
+__host__ __device__ inline std::uint32_t multiply_add(std::uint32_t a, std::uint32_t b, std::uint32_t c) {
 #ifdef __CUDA_ARCH__
-  asm("" : "+r"(value));
+  std::uint32_t result = 0;
+  asm("mad.lo.u32 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+#else
+  return a * b + c;
 #endif
-  return value;
 }
 
 }  // namespace stridecheck::detail

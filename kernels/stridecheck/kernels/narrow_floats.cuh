@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -14,42 +15,59 @@ namespace stridecheck::detail {
 ///   included. Between the sign and those lie the spare exponent bits, which are zero.
 /// - So shifting the spare bits out and putting the sign back leaves the narrow float at the float32's high end.
 /// - A float8 lies wholly in the high half of its float32, so two such halves in one word are shifted at once.
+/// - Floats near `pivot` are one apart, so adding a small number to its bits adds to its value, with no conversion.
 template <class Bits>
 class NarrowFloats {
  public:
-  explicit NarrowFloats(const ValueRule<Bits>& rule) : to_float32_(rule.to_float32) {
+  using Numbers = std::array<std::int32_t, lanes_of<Bits>>;
+  using Words = std::array<std::uint32_t, lanes_of<Bits>>;
+
+  explicit NarrowFloats(const ValueRule<Bits>& rule)
+      : choices_(rule.choices),
+        lowest_beside_pivot_(pivot_bits + static_cast<std::uint32_t>(rule.lowest)),
+        to_float32_(rule.to_float32) {
     if (sizeof(Bits) > 2 || !rule.format.floating) return;
     const int exponent_bits = 8 * static_cast<int>(sizeof(Bits)) - 1 - rule.format.fraction;
     spare_bits_factor_ = 1U << (8 - exponent_bits);
   }
 
-  [[nodiscard]] __host__ __device__ Chunk operator()(const SmallNumbers<Bits>& numbers) const {
-    if constexpr (sizeof(Bits) == 1) {
-      return of_8_bits(numbers);
-    } else {
-      return of_16_bits(numbers);
-    }
+  [[nodiscard]] __host__ __device__ Chunk of_numbers(const Numbers& numbers) const {
+    return encoded(
+        map_lanes(numbers, [](std::int32_t number) { return pivot_bits + static_cast<std::uint32_t>(number); }));
+  }
+
+  /// `of_numbers` of each word's `ValueRule::choice`, with the pivot added by the multiplication that chooses.
+  [[nodiscard]] __host__ __device__ Chunk of_choices(const Words& words) const {
+    return encoded(
+        map_lanes(words, [&](std::uint32_t word) { return high_product(word, choices_) + lowest_beside_pivot_; }));
   }
 
  private:
-  [[nodiscard]] __host__ __device__ Chunk of_16_bits(const SmallNumbers<Bits>& numbers) const {
-    const auto narrow = map_lanes(numbers.excess, [&](std::uint32_t excess) {
-      const float wide = static_cast<float>(numbers.number_of(excess)) * to_float32_;
+  static constexpr float pivot = 0x1.8p23F;
+  static constexpr std::uint32_t pivot_bits = 0x4B400000;
+
+  [[nodiscard]] __host__ __device__ Chunk encoded(const Words& beside_pivot) const {
+    if constexpr (sizeof(Bits) == 1) {
+      return in_8_bits(beside_pivot);
+    } else {
+      return in_16_bits(beside_pivot);
+    }
+  }
+
+  [[nodiscard]] __host__ __device__ Chunk in_16_bits(const Words& beside_pivot) const {
+    const auto narrow = map_lanes(beside_pivot, [&](std::uint32_t bits) {
+      const float wide = (same_bits<float>(bits) - pivot) * to_float32_;
       return without_spare_bits(same_bits<std::uint32_t>(wide), 0x80000000U);
     });
     return make_chunk(
         [&](std::size_t word) { return pick_bytes(narrow[2 * word], narrow[2 * word + 1], high_halves); });
   }
 
-  /// Floats near `pivot` are one apart, so adding a small number to its bits adds to its value. That saves a
-  /// conversion. Scaling the pivot is exact and cannot overflow, since a float8's factor is tiny.
-  [[nodiscard]] __host__ __device__ Chunk of_8_bits(const SmallNumbers<Bits>& numbers) const {
-    constexpr float pivot = 0x1.8p23F;
-    const std::uint32_t base = kept_whole(same_bits<std::uint32_t>(pivot) + numbers.base);
+  [[nodiscard]] __host__ __device__ Chunk in_8_bits(const Words& beside_pivot) const {
+    // A float8's factor is tiny, so the scaled pivot cannot overflow, and one instruction subtracts and scales.
     const float scaled_pivot = pivot * to_float32_;
-    const auto wide = map_lanes(numbers.excess, [&](std::uint32_t excess) {
-      const auto beside_pivot = same_bits<float>(base + excess);
-      return same_bits<std::uint32_t>(fmaf(beside_pivot, to_float32_, -scaled_pivot));
+    const auto wide = map_lanes(beside_pivot, [&](std::uint32_t bits) {
+      return same_bits<std::uint32_t>(fmaf(same_bits<float>(bits), to_float32_, -scaled_pivot));
     });
     // The shift moves the lower float8's sign into the third byte, which is not picked.
     const auto pair_at = [&](std::size_t lane) {
@@ -64,6 +82,8 @@ class NarrowFloats {
     return (bits & signs) | (bits * spare_bits_factor_);
   }
 
+  std::uint32_t choices_;
+  std::uint32_t lowest_beside_pivot_;
   float to_float32_;
   std::uint32_t spare_bits_factor_ = 1;
 };

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <stridecheck/kernels/chunk.cuh>
@@ -16,7 +17,8 @@
 //
 //   in_flight                            how many loads a thread issues before it uses the first
 //   load(position)                       the 16 bytes there, if it reads any
-//   chunk(position, loaded, indices)     deals with all 16 bytes, or returns false
+//   with_values(use)                     returns `use(values_at)`, where `values_at(indices)` computes a chunk
+//   chunk(position, loaded, values)      deals with all 16 bytes, or returns false
 //   element(place, tally)                deals with one number
 //   finish(tally)
 namespace stridecheck::detail {
@@ -95,6 +97,13 @@ struct ByChunk {
   /// Returns a bit for each repeat that the task left over.
   [[nodiscard]] __host__ __device__ unsigned take_chunks(const Slot& slot) const {
     const auto first_indices = indices_of(slot);
+    return task.with_values([&](auto values_at) { return take_repeats(slot, first_indices, values_at); });
+  }
+
+  template <class ValuesAt>
+  [[nodiscard]] __host__ __device__ unsigned take_repeats(const Slot& slot,
+                                                          const std::array<Index, lanes>& first_indices,
+                                                          ValuesAt values_at) const {
     const auto position = [&](Index repeat) { return slot.position + repeat * repeats.step.position; };
     unsigned left_over = 0;
     for (Index first = 0; first < repeats.count; first += in_flight) {
@@ -109,7 +118,7 @@ struct ByChunk {
 #endif
       for (Index i = 0; i < in_flight; ++i) {
         const LaneIndices<Index, Bits> indices{first_indices, (first + i) * repeats.step.logical};
-        if (first + i < repeats.count && !task.chunk(position(first + i), loaded[i], indices))
+        if (first + i < repeats.count && !task.chunk(position(first + i), loaded[i], values_at(indices)))
           left_over |= 1U << (first + i);
       }
     }

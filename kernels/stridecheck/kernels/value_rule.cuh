@@ -77,13 +77,13 @@ struct ValueRule {
 
   [[nodiscard]] __host__ __device__ bool is_small_number() const { return pattern <= Pattern::nonzero; }
 
-  /// Which of the `choices` numbers from `lowest` up the word stands for.
-  [[nodiscard]] __host__ __device__ std::uint32_t choice(std::uint32_t word) const {
-    return high_product(word, choices);
+  /// All of `small_number` for `Pattern::integers`.
+  [[nodiscard]] __host__ __device__ std::int32_t choice(std::uint32_t word) const {
+    return static_cast<std::int32_t>(high_product(word, choices) + static_cast<std::uint32_t>(lowest));
   }
 
   [[nodiscard]] __host__ __device__ std::int32_t small_number(std::uint32_t word) const {
-    const auto number = static_cast<std::int32_t>(choice(word) + static_cast<std::uint32_t>(lowest));
+    const std::int32_t number = choice(word);
     return (word & sign_mask) != 0 ? -number : number;
   }
 

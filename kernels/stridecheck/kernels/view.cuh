@@ -32,13 +32,22 @@ __host__ __device__ auto words_at(const WordRule& words, const LaneIndices<Index
   return map_lanes(indices.first, [&](Index first) { return words(first, indices.advance); });
 }
 
-/// The stored bits of a whole chunk.
-template <class Bits, class Index>
-__host__ __device__ Chunk values_at(const ChunkRule<Bits>& rule, const WordRule& words, const Flips<Bits>& flips,
-                                    const LaneIndices<Index, Bits>& indices) {
-  const Chunk values = rule(words_at(words, indices));
-  if (!flips.any()) return values;
-  return flipped(values, chunk_of<Bits>(indices.first, [&](Index first) { return flips.at(first + indices.advance); }));
+/// Returns `use(values_at)`, where `values_at(indices)` is the stored bits of a whole chunk. The loop over chunks goes
+/// inside `use`, so that it is compiled once for each form of the rule.
+template <class Bits, class Use>
+__host__ __device__ auto with_stored_values(const ChunkRule<Bits>& rule, const WordRule& words,
+                                            const Flips<Bits>& flips, Use use) {
+  if (rule.has_quick_form() && !flips.any()) {
+    return rule.with_quick_form([&](auto quick_form) {
+      return use([&](const auto& indices) { return quick_form(words_at(words, indices)); });
+    });
+  }
+  return use([&](const auto& indices) {
+    const Chunk values = rule(words_at(words, indices));
+    if (!flips.any()) return values;
+    return flipped(values,
+                   chunk_of<Bits>(indices.first, [&](auto first) { return flips.at(first + indices.advance); }));
+  });
 }
 
 }  // namespace stridecheck::detail

@@ -104,9 +104,6 @@ struct Walk {
 
   [[nodiscard]] __host__ __device__ ElementPlace<Index> locate(Index ordinal) const {
     ElementPlace<Index> place = origin;
-#ifdef __CUDA_ARCH__
-#pragma unroll 1  // Each lane of a chunk has a copy of this loop, and few views have enough axes to gain by unrolling.
-#endif
     for (int dim = 0; dim + 1 < dims; ++dim) {
       const Index rest = sizes[dim].quotient(ordinal);
       place = place.moved(steps[dim], ordinal - rest * sizes[dim].value);

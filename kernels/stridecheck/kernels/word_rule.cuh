@@ -9,7 +9,7 @@ namespace stridecheck::detail {
 /// `WordStream`, for an index that is given as a lane's first index plus an advance that all lanes share.
 ///
 /// The stream's first step is `(index + shift) * golden_ratio`, modulo 2^32, and a product distributes over a sum. So
-/// the lane's part is worked out once for a thread, the rest once for a chunk, and a number costs one addition.
+/// the advance and the shift are multiplied once for a chunk, and the step costs a lane one instruction.
 /// The tests hold the two together bit for bit.
 class WordRule {
  public:
@@ -24,9 +24,9 @@ class WordRule {
   /// The word of the index `first + advance`, which must fit in `Index`.
   template <class Index>
   [[nodiscard]] __host__ __device__ std::uint32_t operator()(Index first, Index advance = 0) const {
-    const std::uint32_t lane_part = static_cast<std::uint32_t>(first) * golden_ratio;
-    const std::uint32_t shared_part = kept_whole((static_cast<std::uint32_t>(advance) + shift_) * golden_ratio);
-    return mix_folded(fold(lane_part + shared_part) ^ mask_for(first + advance));
+    const std::uint32_t shared_part = (static_cast<std::uint32_t>(advance) + shift_) * golden_ratio;
+    const std::uint32_t spread = multiply_add(static_cast<std::uint32_t>(first), golden_ratio, shared_part);
+    return mix_folded(fold(spread) ^ mask_for(first + advance));
   }
 
  private:
