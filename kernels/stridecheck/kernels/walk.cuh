@@ -112,6 +112,11 @@ struct Walk {
     return place.moved(steps[dims - 1], ordinal);
   }
 
+  /// How many numbers, from this one on, differ only in their innermost coordinate.
+  [[nodiscard]] __host__ __device__ Index left_on_innermost_axis(Index ordinal) const {
+    return (sizes[0].quotient(ordinal) + 1) * sizes[0].value - ordinal;
+  }
+
   ElementPlace<Index> origin;
   Divisor<Index> sizes[most_walked_dims];
   ElementPlace<Index> steps[most_walked_dims];
