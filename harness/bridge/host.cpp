@@ -45,6 +45,11 @@ PythonHost::PythonHost(std::string subject, Device device, const PythonOptions& 
   reference_->keep_all_groups();
   about_ = Json::parse(ask_first_rank(*ranks_, Json{{"kind", "describe"}}.dump()));
   if (about_.contains("problem")) throw Error(detail::printable(about_["problem"].get<std::string>()));
+  // Masters, gradients, the optimizer's state and the snapshots of each step come to about this much.
+  constexpr double bytes_per_number = 128;
+  double numbers = 0;
+  for (const Json& parameter : about_["parameters"]) numbers += parameter.at("size").get<double>();
+  ranks_->expect_model_of(numbers * bytes_per_number / (1 << 30));
 }
 
 detail::ForeignRanks PythonHost::ranks() const {

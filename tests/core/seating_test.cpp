@@ -3,7 +3,7 @@
 #include <set>
 #include <stridecheck/ranks/seating.hpp>
 #include <stridecheck/run/options.hpp>
-#include <stridecheck/support/cores.hpp>
+#include <stridecheck/support/resources.hpp>
 
 using namespace stridecheck;
 using namespace stridecheck::detail;
@@ -63,23 +63,28 @@ TEST_CASE("a missing GPU is an error, never a run on the CPU") {
 }
 
 TEST_CASE("jobs and spare groups fit the cores and the GPU's memory") {
-  CHECK(Capacity{2}.jobs(2) == 1);
-  CHECK(Capacity{16}.jobs(2) == 5);
-  CHECK(Capacity{16, 1, 80}.jobs(2) == 4);
-  CHECK(Capacity{16, 1, 16}.jobs(2) == 1);
-  CHECK(Capacity{16, 1, 80}.spares(2, 1) == 4);
-  CHECK(Capacity{16, 1, 16}.spares(2, 1) == 1);
-  CHECK(Capacity{16, 1, 8}.spares(3, 1) == 0);
-  CHECK(Capacity{2}.spares(2, 1) == 0);
+  const Capacity laptop{.cores = 2, .host_gibibytes = 16};
+  CHECK(laptop.jobs(2) == 2);
+  CHECK(laptop.jobs(3) == 1);
+  CHECK(laptop.spares(2, 2) == 0);
+  Capacity server{.cores = 16, .host_gibibytes = 128, .gpus = 1, .gpu_gibibytes = 80};
+  CHECK(server.jobs(2) == 4);
+  CHECK(server.spares(2, 1) == 4);
+  server.gpu_gibibytes = 16;
+  CHECK(server.jobs(2) == 1);
+  CHECK(server.spares(2, 1) == 1);
+  CHECK(server.spares(3, 1) == 0);
+  CHECK(Capacity{.cores = 16, .host_gibibytes = 128}.jobs(2) == 8);
+  CHECK(Capacity{.cores = 16, .host_gibibytes = 128, .model_gibibytes = 8}.jobs(2) == 1);
 }
 
 TEST_CASE("where the GPUs suffice, each job has its own") {
-  const Capacity machine{64, 8, 80};
+  const Capacity machine{.cores = 64, .host_gibibytes = 512, .gpus = 8, .gpu_gibibytes = 80};
   REQUIRE(machine.jobs(2) == 4);
   CHECK(machine.jobs(3) == 2);
   CHECK(gpus_of_lane(3, 2, "") == "6,7");
   CHECK(gpus_of_lane(1, 2, "7,GPU-ab,5,3") == "5,3");
-  CHECK(Capacity{64, 8, 80, /*is_one_host=*/false}.lanes(2) == 1);
+  CHECK(Capacity{.gpus = 8, .is_one_host = false}.lanes(2) == 1);
 }
 
 TEST_CASE("the cores that count are those that the process is bound to") {

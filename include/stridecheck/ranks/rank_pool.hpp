@@ -17,8 +17,8 @@
 #include <stridecheck/ranks/rank_groups.hpp>
 #include <stridecheck/ranks/seating.hpp>
 #include <stridecheck/ranks/worker.hpp>
-#include <stridecheck/support/cores.hpp>
 #include <stridecheck/support/device.hpp>
+#include <stridecheck/support/resources.hpp>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -36,11 +36,10 @@ class RankPool {
   RankPool(std::vector<std::string> parent, Device device, std::vector<Gpu> gpus)
       : device_(device), gpus_(std::move(gpus)), parent_(std::move(parent)) {}
 
-  [[nodiscard]] Capacity capacity() const {
-    if (device_ == Device::cpu) return {cores_};
-    return {cores_, Job::instance().gpus(own_gpus()), gpus_.empty() ? 0 : gpus_.front().gibibytes,
-            Job::instance().processes() == 1};
-  }
+  [[nodiscard]] const Capacity& capacity() const { return capacity_; }
+
+  /// A large model leaves room for fewer groups.
+  void expect_model_of(double gibibytes) { capacity_.model_gibibytes = gibibytes; }
 
   /// Says how many leases will be out at once, on groups of at most that size.
   void expect_jobs(int jobs, int world) {
@@ -107,6 +106,15 @@ class RankPool {
   static constexpr std::int64_t most_lasting_cases = 50'000;
 
   [[nodiscard]] int own_gpus() const { return static_cast<int>(gpus_.size()); }
+
+  [[nodiscard]] Capacity measure_capacity() const {
+    Capacity capacity{usable_cores(), free_gibibytes()};
+    if (device_ == Device::cpu) return capacity;
+    capacity.gpus = Job::instance().gpus(own_gpus());
+    capacity.gpu_gibibytes = gpus_.empty() ? 0 : gpus_.front().gibibytes;
+    capacity.is_one_host = Job::instance().processes() == 1;
+    return capacity;
+  }
 
   Groups groups_where(const std::function<bool(const RankGroup&)>& test) {
     Groups chosen;
@@ -210,7 +218,7 @@ class RankPool {
   std::vector<Gpu> gpus_;
   std::vector<std::string> parent_;
   RankGroups groups_;
-  int cores_ = usable_cores();
+  Capacity capacity_ = measure_capacity();
   int lanes_ = 1;
   int lane_width_ = 0;
   int jobs_per_lane_ = 1;

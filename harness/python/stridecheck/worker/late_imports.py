@@ -16,10 +16,13 @@ class LateImports:
         self.file = Path(tempfile.gettempdir(), "late-imports")
         self.file.touch()
         self.seen = set(sys.modules)
+        self.count = len(self.seen)
 
     def note(self) -> None:
         """A rank calls this after each case, to list the modules that the case imported."""
-        if names := [name for name in list(sys.modules) if name not in self.seen]:
+        if len(sys.modules) != self.count:
+            self.count = len(sys.modules)
+            names = [name for name in list(sys.modules) if name not in self.seen]
             self.seen.update(names)
             self.add(name for name in names if name.partition(".")[0] in LIBRARIES)
 

@@ -3,12 +3,14 @@
 No source touches PyTorch's default generator, because that one draws a user's data and dropout masks.
 """
 
+import functools
 from typing import TypeVar
 
 import torch
 
 GOLDEN_RATIO = 0x9E3779B9
 LOW_32_BITS = 0xFFFFFFFF
+SHORT = 1024
 
 Word = TypeVar("Word", int, torch.Tensor)
 
@@ -25,12 +27,23 @@ class ValueStreamSigns:
         self.draws = 0
 
     def draw(self, shape: torch.Size) -> torch.Tensor:
-        shift = next_word(self.run_key ^ (2 * self.draws))
-        mask = next_word(shift)
+        count = shape.numel()
+        # Every case draws the same streams, and hashing a short one takes longer than all that is done with it.
+        signs = short_stream(self.run_key, self.draws) if count <= SHORT else stream(self.run_key, self.draws, count)
         self.draws += 1
-        counters = torch.arange(shift, shift + shape.numel()) * GOLDEN_RATIO & LOW_32_BITS
-        words = mix(counters ^ mask)
-        return (1 - 2 * (words & 1)).view(shape)
+        return signs[:count].view(shape)
+
+
+def stream(run_key: int, draw: int, count: int) -> torch.Tensor:
+    shift = next_word(run_key ^ (2 * draw))
+    counters = torch.arange(shift, shift + count) * GOLDEN_RATIO & LOW_32_BITS
+    words = mix(counters ^ next_word(shift))
+    return (1 - 2 * (words & 1)).to(torch.int8)
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def short_stream(run_key: int, draw: int) -> torch.Tensor:
+    return stream(run_key, draw, SHORT)
 
 
 class GeneratorSigns:

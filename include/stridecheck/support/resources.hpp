@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <fstream>
+#include <string>
 #include <thread>
 
 namespace stridecheck::detail {
@@ -18,6 +19,20 @@ inline int usable_cores() {
   std::int64_t period = 0;
   const bool has_quota = static_cast<bool>(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) && period > 0;
   return has_quota ? static_cast<int>(std::clamp<std::int64_t>(quota / period, 1, cores)) : cores;
+}
+
+/// The memory that this process and its children could take, within a container's limit too.
+inline double free_gibibytes() {
+  std::ifstream table("/proc/meminfo");
+  std::string word;
+  while (table >> word && word != "MemAvailable:") {
+  }
+  double kibibytes = 0;
+  table >> kibibytes;
+  double limit_in_bytes = 0;
+  if (std::ifstream("/sys/fs/cgroup/memory.max") >> limit_in_bytes)
+    kibibytes = std::min(kibibytes, limit_in_bytes / 1024);
+  return kibibytes / (1 << 20);
 }
 
 }  // namespace stridecheck::detail
