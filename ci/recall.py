@@ -21,7 +21,7 @@ SUBJECTS = Path(__file__).resolve().parents[1] / "tests/program/subjects"
 @dataclass
 class Fault:
     what: str
-    # The trigger must have each of these. Alternatives are joined by "|".
+    # The trigger must have each of these.
     needs: list[str]
     arguments: list[str] = field(default_factory=lambda: ["--subject", "deepspeed"])
     # The faulty release of DeepSpeed, and the one that fixed it.
@@ -38,13 +38,13 @@ def planted_in_llama(what: str, fault: str) -> Fault:
 FAULTS = {
     "one-rank-overflows": Fault(
         "ZeRO 1 skips a step on one rank only",
-        ["stage=1", "overflow|overflow_on_one_rank"],
+        ["stage=1", "overflow"],
         releases=("0.17.6", "0.18.0"),
     ),
     "accumulation": Fault("ZeRO 2 loses micro-batches", ["stage=2", "accumulation"], releases=("0.18.2", "0.18.3")),
     "offload-accumulation": Fault(
         "ZeRO 2 with offload loses micro-batches",
-        ["stage=2", "accumulation", "offload_optimizer"],
+        ["stage=2", "accumulation", "offload_optimizer.device"],
         releases=("0.18.6", "0.19.0"),
     ),
     "fetch-by-all-reduce": Fault(
@@ -111,7 +111,7 @@ class Bench:
 def has_its_trigger(fault: Fault, case_file: Path) -> bool:
     saved = json.loads(case_file.read_text())
     names = {*saved["trigger"], *(feature.partition("=")[0] for feature in saved["trigger"])}
-    return saved.get("shrunk", True) and all(names.intersection(need.split("|")) for need in fault.needs)
+    return saved.get("shrunk", True) and names.issuperset(fault.needs)
 
 
 def main() -> None:

@@ -77,6 +77,16 @@ TEST_CASE("a fault on a second code path is a variant that is not shrunk again, 
   CHECK(std::ranges::count_if(result.findings, is_unshrunk_variant) == 1);
 }
 
+TEST_CASE("a trigger is more than its code path, though each repair uncovers another fault") {
+  const Subject subject = judging([](const Toy& toy) {
+    if (!toy.has('x')) return Verdict::match;
+    return toy.has('a') ? Verdict::crash : Verdict::error;
+  });
+  const Suite suite = suite_from(source_of<ToysOnPaths>({}, {}));
+  const Trials trials = trials_of(subject);
+  CHECK(find_trigger({trials, {Verdict::crash}, 1}, *suite.kinds[0].source->parse(Toy{1, "ax"})) == Trigger{"a", "x"});
+}
+
 TEST_CASE("a run that shrinking has made is not made again for the trigger") {
   std::map<std::string, int> runs;
   search(failing_if([&](const Toy& toy) {

@@ -78,4 +78,12 @@ TEST_CASE("a parting counts only if the ranks have stood still between two probe
   CHECK_FALSE(watch.sees_a_hang(wait, 0.5));
 }
 
+TEST_CASE("ranks that only wait for each other get longer, since they may have started in the background") {
+  HangWatch watch;
+  for (int round = 1; round <= 4; ++round) {
+    watch.look_at({busy_after({sum(1)}), busy_after({sum(1, 4, "1")})});
+    CHECK(watch.sees_a_hang({.deadline_if_parted = 0}, 1) == (round == 4));
+  }
+}
+
 }  // namespace lockstep_test

@@ -56,8 +56,8 @@ class Agents {
   Agents& operator=(const Agents&) = delete;
   ~Agents() {
     for (const auto& [host, link] : links_) ::shutdown(link.channel.descriptor(), SHUT_RDWR);
-    // A stopped agent could not end its ranks.
-    ::kill(own_pid_, SIGCONT);
+    // A stopped agent could not end its ranks. One that has none need not even finish loading.
+    ::kill(own_pid_, has_had_work_ ? SIGCONT : SIGKILL);
     while (::waitpid(own_pid_, nullptr, 0) < 0 && errno == EINTR) {
     }
   }
@@ -65,6 +65,7 @@ class Agents {
   /// What a lost host or a stopped agent does not take waits in the channel.
   void send(std::size_t host, const Frame& frame) {
     constexpr int milliseconds = 100;
+    has_had_work_ = true;
     if (!links_.contains(host)) links_.emplace(host, Link{Channel(Job::instance().start_agent(host))});
     Channel& channel = links_.at(host).channel;
     channel.send(frame, Waiting::forbidden);
@@ -158,6 +159,7 @@ class Agents {
   }
 
   pid_t own_pid_ = 0;
+  bool has_had_work_ = false;
   std::map<std::size_t, Link> links_;
 };
 

@@ -32,8 +32,11 @@ class HangWatch {
       positions.push_back(rank.progress.value_or(-1));
       positions.push_back(rank.busy() ? 1 : 0);
     }
-    const bool have_stood_still = std::exchange(positions_, positions) == positions;
-    are_parted_ = have_stood_still && can_never_meet(ranks);
+    still_rounds_ = std::exchange(positions_, positions) == positions ? still_rounds_ + 1 : 0;
+    // A busy machine may hold all ranks up for a moment, between starting a collective and joining a peer's.
+    constexpr int rounds_for_a_circle = 3;
+    are_parted_ = still_rounds_ > 0 && can_never_meet(ranks) &&
+                  (still_rounds_ >= rounds_for_a_circle || !is_a_circle_of_waits(ranks));
     were_ever_parted_ = were_ever_parted_ || are_parted_;
     asleep_ = never;
     for (const RankReport& rank : ranks) {
@@ -50,6 +53,7 @@ class HangWatch {
 
  private:
   std::vector<std::int64_t> positions_;
+  int still_rounds_ = 0;
   bool are_parted_ = false;
   bool were_ever_parted_ = false;
   double asleep_ = 0;

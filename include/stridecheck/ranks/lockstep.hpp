@@ -75,6 +75,16 @@ inline bool can_never_meet(const RankReports& ranks) {
   return std::ranges::any_of(ranks, &RankReport::busy);
 }
 
+/// Whether the ranks only wait for each other to enter something. They might yet, if they have started their own
+/// collectives in the background.
+inline bool is_a_circle_of_waits(const RankReports& ranks) {
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    const std::optional<Unmet> unmet = first_unmet(ranks, rank);
+    if (unmet && (unmet->call_of_peer || !ranks[unmet->peer].busy())) return false;
+  }
+  return true;
+}
+
 /// The unmet collective that comes soonest in any rank.
 inline std::optional<Unmet> find_parting(const RankReports& ranks) {
   std::optional<Unmet> first;

@@ -2,9 +2,9 @@
 
 // Says which catalogued fault explains a finding.
 //
-// A catalogued entry explains a finding on its subject if both fail in the same way, and the finding needs all that
-// the entry needs. Some of that may be no choice of the case: a setting that is pinned, or a fact of the user's model.
-// A finding that is explained stays as new or as known as it was, so a wrong guess hides nothing.
+// A catalogued entry explains a finding on its subject, on any device, if both fail in the same way, and the finding
+// needs all that the entry needs. Some of that may be no choice of the case: a setting that is pinned, or a fact of the
+// user's model. A finding that is explained stays as new or as known as it was, so a wrong guess hides nothing.
 
 #include <algorithm>
 #include <stridecheck/run/check.hpp>
@@ -36,7 +36,8 @@ inline std::string id_of_cause(const Finding& finding, const Target& target, con
   const StoredCase* best = nullptr;
   for (const StoredCase& entry : catalogue.entries) {
     const auto cause = std::ranges::find(catalogue.causes, entry.cause, &Cause::id);
-    if (cause == catalogue.causes.end() || !is_about(entry, target) || !is_in_operation(entry, finding.operation))
+    if (cause == catalogue.causes.end() || !same_name(entry.subject, target.subject) ||
+        !is_in_operation(entry, finding.operation))
       continue;
     const bool fails_alike = entry.verdict == finding.outcome.verdict && has_message_of(*cause, finding.outcome);
     if (!fails_alike || !std::ranges::all_of(entry.trigger, is_there)) continue;

@@ -71,6 +71,7 @@ class CheckRun {
                   .result = result_,
                   .leaks_state = check_.parts.foreign.has_value(),
                   .jobs = result_.jobs,
+                  .shrink_width = std::clamp(runner.ranks().pool->capacity().cores / result_.world, 1, result_.jobs),
                   .cross_check = [&](const AnyCase& drawn) { runner.cross_check(drawn); },
                   .on_progress =
                       [&] {
@@ -154,6 +155,8 @@ class CheckRun {
     return {.cases = options_.cases.value_or(options_.seconds ? any_number_of_cases : default_cases),
             .until = own_time_ends(),
             .overtime = inputs_.overtime + grace / 2,
+            .time_of_later_suites = inputs_.overtime,
+            .longest_shrink = std::max(15.0, (end_of_all_suites - start_) / 8),
             .shard = options_.shard,
             .can_wait = [this](const Trial& failure) { return next_check_can_triage(failure); },
             .on_stuck_case = [this](const CasePtr& drawn, double seconds) { stuck_ = {drawn, seconds}; }};
@@ -230,7 +233,8 @@ class CheckRun {
       if (is_handed_on) result_.handed_on.push_back(failure);
       return is_handed_on;
     });
-    list_untriaged(search);
+    const auto has_failed = [](const Result& earlier) { return earlier.new_findings() > 0; };
+    list_untriaged(search, std::ranges::any_of(inputs_.earlier, has_failed));
     save_findings();
   }
 

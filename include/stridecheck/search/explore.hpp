@@ -33,8 +33,10 @@ inline constexpr std::int64_t any_number_of_cases = std::numeric_limits<std::int
 
 struct Budget {
   std::int64_t cases = any_number_of_cases;
-  double until = never;  ///< No case is drawn after this time.
-  double overtime = 0;   ///< Seconds after that for which a failure may still be shrunk.
+  double until = never;             ///< No case is drawn after this time.
+  double overtime = 0;              ///< Seconds after that for which a failure may still be shrunk.
+  double time_of_later_suites = 0;  ///< It is part of the overtime.
+  double longest_shrink = never;
   Shard shard{};
   /// Whether the next suite can triage the failure, so that it needs no overtime.
   std::function<bool(const Trial&)> can_wait = [](const Trial& /*failure*/) { return false; };
@@ -82,7 +84,9 @@ class Explorer {
 
   [[nodiscard]] bool has_draws_left() const {
     const bool each_operation_had_a_turn = turn_ >= drawer_.operation_count();
-    return next_draw() < budget_.cases && (!each_operation_had_a_turn || now() < budget_.until);
+    // While one job takes the later suites' time for a shrink, the others need not rest.
+    const double until = investigations_.empty() ? budget_.until : budget_.until + budget_.time_of_later_suites;
+    return next_draw() < budget_.cases && (!each_operation_had_a_turn || now() < until);
   }
 
   /// A run of a given number of cases is the same however fast the machine is, until its time ends.
@@ -92,6 +96,7 @@ class Explorer {
     constexpr double share_of_triage = 0.6;
     constexpr double last_part = 0.25;
     if (!is_led_by_time() || now() > budget_.until - last_part * (budget_.until - start_)) return true;
+    if (std::ssize(investigations_) >= std::max(1, search_.jobs / 2)) return false;
     double seconds = seconds_of_triage_;
     for (const Investigation& open : investigations_) seconds += now() - open.start;
     return seconds <= share_of_triage * (now() - start_) * search_.jobs;
@@ -137,7 +142,8 @@ class Explorer {
   void triage(Trial failure) {
     const auto open = investigations_.insert(investigations_.end(),
                                              {failure.drawn->operation(), Symptom::of(failure.outcome), now()});
-    Triage(search_, budget_.until + budget_.overtime).handle(std::move(failure));
+    Triage(search_, std::min(budget_.until + budget_.overtime, now() + budget_.longest_shrink))
+        .handle(std::move(failure));
     seconds_of_triage_ += now() - open->start;
     investigations_.erase(open);
   }
@@ -157,7 +163,7 @@ class Explorer {
       if (try_drawn_case(search_, drawn, salt) == Verdict::match) note_match(*drawn, now() - start);
     } catch (const OutOfTime& cut_off) {
       // A hang must not pass merely because the run ended before its deadline.
-      const bool is_overdue = cut_off.seconds_in_ranks > std::max(2.5, 3 * slowest_match_);
+      const bool is_overdue = cut_off.seconds_in_ranks > (slowest_match_ > 0 ? std::max(2.5, 3 * slowest_match_) : 5);
       if (is_overdue && !holds_a_found_hang(search_, *drawn)) budget_.on_stuck_case(drawn, cut_off.seconds_in_ranks);
       throw;
     }

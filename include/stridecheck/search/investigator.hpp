@@ -62,7 +62,7 @@ class Investigator {
   static constexpr double most_seconds = 60;
 
   [[nodiscard]] Experiments experiments(const Trials& trials, int attempts, RunCache* cache) const {
-    return {trials, symptom_, attempts, cache, search_.jobs};
+    return {trials, symptom_, attempts, cache, search_.shrink_width};
   }
 
   bool shrink(Experiments experiments, Trial& failure) {
@@ -79,7 +79,8 @@ class Investigator {
     // Where NCCL hangs on ranks that are out of step, Gloo may abort.
     const bool is_alike = is_out_of_step(there.outcome.verdict) && is_out_of_step(symptom_.verdict);
     if (!is_alike && !symptom_.shows_in(there.outcome)) return false;
-    const Experiments cheap(*cheaper, Symptom::of(there.outcome), 1, &search_.cache_of_cheaper_trials, search_.jobs);
+    const Experiments cheap(*cheaper, Symptom::of(there.outcome), 1, &search_.cache_of_cheaper_trials,
+                            search_.shrink_width);
     const bool shrunk = shrink(cheap, there);
     Outcome here = search_.trials.run_expecting(*there.drawn, symptom_, Patience::brief);
     if (!symptom_.shows_in(here)) {

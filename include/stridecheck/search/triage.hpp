@@ -49,12 +49,14 @@ class Triage {
     // Shrinking must keep out of every known trigger, or it might slide into one.
     replay_all_entries(search_);
     if (is_explained(failure)) return std::nullopt;
+    const CasePtr as_drawn = failure.drawn;
     auto conclusion = core ? Investigator(search_, failure, until_).conclude_as_variant(*core) : std::nullopt;
     const bool is_variant = conclusion.has_value();
     if (!is_variant) conclusion = investigate(failure);
     if (is_listed(*conclusion)) return std::nullopt;
     if (!is_variant) search_.cross_check(*conclusion->shrunk);
-    if (is_false_hang(*conclusion)) return std::nullopt;
+    if (is_false_hang(*conclusion)) conclusion = conclude_without_shrinking(as_drawn);
+    if (!conclusion) return std::nullopt;
     // Another job may have listed it in the meantime.
     return is_listed(*conclusion) ? std::nullopt : conclusion;
   }
@@ -114,8 +116,7 @@ class Triage {
     }
   }
 
-  /// Ranks whose records say that they can never meet get the full deadline, once for all of a fault's variants. If
-  /// they meet after all, the case is handled by what it then comes to.
+  /// Ranks whose records say that they can never meet get the full deadline, once for all of a fault's variants.
   bool is_false_hang(Investigator::Conclusion& conclusion) {
     Finding& finding = conclusion.finding;
     if (finding.outcome.verdict != Verdict::hang || finding.outcome.where.empty() || finding.flaky()) return false;
@@ -134,8 +135,17 @@ class Triage {
     }
     if (confirmed.outcome.verdict == Verdict::hang) return false;
     search_.cache.clear();
-    if (search_.trials.fails(confirmed.outcome)) search_.awaiting_triage.push_back(std::move(confirmed));
     return true;
+  }
+
+  /// Shrinking has been misled by the records, so the case is judged once more as it was drawn.
+  std::optional<Investigator::Conclusion> conclude_without_shrinking(const CasePtr& drawn) {
+    const Trial trial{drawn, search_.trials.run(*drawn, Patience::full, Ranks::clean)};
+    if (!search_.trials.fails(trial.outcome)) return std::nullopt;
+    Finding finding = search_.finding_for(trial);
+    finding.shrunk = false;
+    finding.occurrences = finding.reruns = finding.recurrences = 1;
+    return Investigator::Conclusion{std::move(finding), drawn, {}};
   }
 
   /// Code paths often share a fault. Trying the shrunk case on the others is cheaper than shrinking each afresh.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <iterator>
 #include <stridecheck/search/experiments.hpp>
 #include <stridecheck/search/symptom.hpp>
 #include <string>
@@ -41,8 +42,13 @@ inline std::vector<Cure> cures_of(const Experiments& experiments, const AnyCase&
         changes.push_back({feature.name, repaired->feature_names()});
     }
   }
-  // Where every repair uncovers another fault, what takes this symptom away is all there is to go by.
-  return cures.empty() ? changes : cures;
+  // Where every repair uncovers another fault, what takes this symptom away is all there is to go by. Another code path
+  // does not count as a repair here, since a trigger of the path alone would steer every draw away from it.
+  const Trigger paths = path_features(drawn);
+  const auto is_path = [&](const Cure& cure) { return contains(paths, cure.feature); };
+  if (cures.empty()) return changes;
+  if (std::ranges::all_of(cures, is_path)) std::ranges::remove_copy_if(changes, std::back_inserter(cures), is_path);
+  return cures;
 }
 
 /// Keeps the narrower of two cures. Making a conjugate view real cures it, but "conjugate" says more than "complex".

@@ -26,6 +26,9 @@ def import_own_package() -> None:
 
 
 def main(arguments: list[str]) -> None:
+    from stridecheck.worker.bytecode import keep_bytecode
+
+    keep_bytecode()
     match arguments:
         case ["subjects"]:
             from stridecheck.worker.catalogue import built_in_rows

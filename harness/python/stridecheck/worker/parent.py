@@ -14,7 +14,6 @@ import traceback
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from .bytecode import keep_bytecode
 from .errors import Unusable
 from .late_imports import LateImports
 from .subject import Subject, load_subject
@@ -29,7 +28,6 @@ def serve(settings: dict[str, Any]) -> None:
     follow(agent, b"stridecheck-py")
     # Imports make many objects and little garbage, so collecting during them only costs time.
     gc.disable()
-    keep_bytecode()
     with silenced():
         subject = try_loading(settings)
     restart_if_cuda_started(settings, "imports_late")

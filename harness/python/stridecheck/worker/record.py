@@ -35,6 +35,9 @@ GO_BETWEENS = (
     "/torch/_ops.py",
     "/deepspeed/comm/",
     "/deepspeed/utils/nvtx.py",
+    # NCCL waits in the store while it connects.
+    "/stridecheck/worker/link.py",
+    "/threading.py",
 )
 
 
