@@ -87,6 +87,29 @@ TEST_CASE("a trigger is more than its code path, though each repair uncovers ano
   CHECK(find_trigger({trials, {Verdict::crash}, 1}, *suite.kinds[0].source->parse(Toy{1, "ax"})) == Trigger{"a", "x"});
 }
 
+TEST_CASE("a fault whose trigger is a code path alone keeps no draw off that path") {
+  const Subject subject = judging([](const Toy& toy) {
+    if (toy.has('x') && toy.size < 300) return Verdict::error;
+    return toy.has('x') && toy.has('a') && toy.has('b') && toy.size > 600 ? Verdict::mismatch : Verdict::match;
+  });
+  const Result result = search(subject, {.suite = suite_from(source_of<ToysOnPaths>({}, {}))});
+  CHECK(summaries(result) == Lines{"error [x] 1", "mismatch [a, b, x] 601"});
+  CHECK(result.findings.at(0).occurrences == result.count(Verdict::error));
+}
+
+TEST_CASE("a steady failure is not shrunk into a race that has its symptom") {
+  Choices choices(3);
+  const Subject subject = failing_if(
+      [&](const Toy& toy) { return (toy.has('a') && toy.size >= 137) || (toy.size < 137 && choices.percent(15)); });
+  const Suite suite = toy_suite();
+  Result result;
+  Search run{suite, trials_of(subject), result};
+  const Trial failure{suite.kinds[0].source->parse(Toy{900, "ab"}), {Verdict::mismatch}};
+  const Finding finding = Investigator(run, failure, never).conclude().finding;
+  CHECK(finding.elements == 137);
+  CHECK_FALSE(finding.flaky());
+}
+
 TEST_CASE("a run that shrinking has made is not made again for the trigger") {
   std::map<std::string, int> runs;
   search(failing_if([&](const Toy& toy) {

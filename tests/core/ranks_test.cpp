@@ -263,10 +263,11 @@ TEST_CASE("ranks that all threw in step are kept for shrinking, and are no longe
 TEST_CASE("the next case of a history gets the ranks of the last, whichever others are idle") {
   RankPool pool = puppets();
   pool.expect_jobs(2, 2);
-  pool.run(2, "all throw");
-  const std::string fresh = pool.run(2, "pid", {}, Ranks::fresh)[0].payload;
-  CHECK(pool.run(2, "pid", {}, Ranks::same)[0].payload == fresh);
-  CHECK(pool.run(2, "pid", {}, Ranks::any)[0].payload != fresh);
+  const std::string lasting = pool.run(2, "pid", {}, Ranks::lasting)[0].payload;
+  const std::string other = pool.run(2, "pid", {}, Ranks::fresh)[0].payload;
+  CHECK(pool.run(2, "pid", {}, Ranks::same)[0].payload == other);
+  pool.run(2, "pid", {}, Ranks::lasting);
+  CHECK(pool.run(2, "pid", {}, Ranks::same)[0].payload == lasting);
 }
 
 TEST_CASE("jobs wait for their own ranks at the same time") {

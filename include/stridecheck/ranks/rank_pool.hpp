@@ -3,7 +3,7 @@
 // Leases groups of rank processes, which stay alive between cases.
 //
 // Invariants:
-// - A case gets the least clean idle group that is clean enough, so that fresh groups are left for those that need one.
+// - A case gets a used group if one is idle and clean enough, so that fresh groups are left for those that need one.
 // - Where the GPUs suffice, groups that work at the same time are in different lanes, and so share no GPU.
 // - A lane keeps, for each of its jobs, at most one lasting group and one other that has run a case.
 
@@ -183,7 +183,12 @@ class RankPool {
     const Ranks least = wanted == Ranks::same ? Ranks::fresh : wanted == Ranks::lasting ? Ranks::clean : wanted;
     Groups idle = idle_groups(world, lane);
     if (std::erase_if(idle, [least](const RankGroup* group) { return group->state < least; }) > 0) wants_spares_ = true;
-    return idle.empty() ? start(world, lane) : **std::ranges::min_element(idle, {}, &RankGroup::state);
+    if (idle.empty()) return start(world, lane);
+    // The newest used group has the least left over in it, and the oldest fresh one is the first to be ready.
+    const auto preference = [](const RankGroup* group) {
+      return std::pair(group->cases == 0, group->cases == 0 ? std::int64_t{group->id} : -std::int64_t{group->id});
+    };
+    return **std::ranges::min_element(idle, {}, preference);
   }
 
   RankGroup& start(int world, int lane) {

@@ -20,8 +20,8 @@ inline std::optional<FindingIndex> explain_by_findings(const Search& search, Tri
   const Trials& trials = search.trials;
   const auto suspect = search.found.suspect_in(*failure.drawn, failure.outcome);
   if (!suspect && !search.found.find(*failure.drawn, failure.outcome, {})) return std::nullopt;
-  if (!search.found.held_by(*failure.drawn).empty()) {
-    CasePtr repaired = search.found.steer(failure.drawn, salt);
+  if (suspect || !search.found.held_by(*failure.drawn).empty()) {
+    CasePtr repaired = search.found.steer(failure.drawn, salt, suspect);
     Outcome outcome = trials.run(*repaired);
     // The failure may have left the ranks out of step.
     if (trials.fails(outcome) && !outcome.in_fresh_ranks)

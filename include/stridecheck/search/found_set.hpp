@@ -8,6 +8,7 @@
 #include <stridecheck/search/any_case.hpp>
 #include <stridecheck/search/finding.hpp>
 #include <stridecheck/search/symptom.hpp>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -23,25 +24,23 @@ class FoundSet {
 
   [[nodiscard]] Finding& operator[](FindingIndex index) const { return (*findings_)[index]; }
 
-  /// The findings whose whole trigger the case holds, oldest first. An empty trigger is held by none.
+  /// The findings whose whole trigger the case holds, oldest first. An empty trigger is held by none. Nor is a code
+  /// path alone: what else its fault needs has no name, and keeping off the path would hide all of its other faults.
   [[nodiscard]] std::vector<FindingIndex> held_by(const AnyCase& drawn) const {
-    std::vector<FindingIndex> held;
-    if (findings_->empty()) return held;
-    const std::string operation = drawn.operation();
-    for (FindingIndex index = 0; index < findings_->size(); ++index) {
-      const Finding& finding = (*this)[index];
-      if (finding.operation != operation || finding.trigger.empty()) continue;
-      if (std::ranges::includes(drawn.feature_names(), finding.trigger)) held.push_back(index);
-    }
+    std::vector<FindingIndex> held = with_trigger_in(drawn);
+    std::erase_if(held, [this](FindingIndex index) { return has_only_paths(index); });
     return held;
   }
 
-  /// The oldest finding whose trigger the case holds, and whose symptom the outcome shows.
+  /// The oldest finding whose trigger the case has, and whose symptom the outcome shows. A code path alone comes last.
   [[nodiscard]] std::optional<FindingIndex> suspect_in(const AnyCase& drawn, const Outcome& outcome) const {
-    for (const FindingIndex index : held_by(drawn)) {
-      if (Symptom::of((*this)[index]).shows_in(outcome)) return index;
+    std::optional<FindingIndex> by_path;
+    for (const FindingIndex index : with_trigger_in(drawn)) {
+      if (!Symptom::of((*this)[index]).shows_in(outcome)) continue;
+      if (!has_only_paths(index)) return index;
+      if (!by_path) by_path = index;
     }
-    return std::nullopt;
+    return by_path;
   }
 
   /// The finding in the case's operation that has this trigger, and whose symptom the outcome shows.
@@ -68,12 +67,12 @@ class FoundSet {
     return cores;
   }
 
-  /// Repairs as little as it takes to hold no found trigger, so that the case keeps its other features.
-  [[nodiscard]] CasePtr steer(CasePtr drawn, std::uint32_t salt) const {
+  /// Repairs as little as it takes to hold no found trigger, so that the case keeps its other features. The trigger of
+  /// `suspect` is repaired even if it is a code path alone.
+  [[nodiscard]] CasePtr steer(CasePtr drawn, std::uint32_t salt, std::optional<FindingIndex> suspect = {}) const {
     constexpr int most_repairs = 16;
     for (int repairs = 0; repairs < most_repairs; ++repairs) {
-      const auto held = held_by(*drawn);
-      CasePtr next = held.empty() ? nullptr : best_repair(*drawn, held, salt);
+      CasePtr next = best_repair(*drawn, suspect, salt);
       if (!next) break;
       drawn = std::move(next);
     }
@@ -81,10 +80,35 @@ class FoundSet {
   }
 
  private:
+  [[nodiscard]] bool has_only_paths(FindingIndex index) const {
+    const Finding& finding = (*this)[index];
+    return std::ranges::all_of(finding.trigger, [&](const std::string& name) { return contains(finding.paths, name); });
+  }
+
+  [[nodiscard]] std::vector<FindingIndex> with_trigger_in(const AnyCase& drawn) const {
+    std::vector<FindingIndex> indices;
+    if (findings_->empty()) return indices;
+    const std::string operation = drawn.operation();
+    for (FindingIndex index = 0; index < findings_->size(); ++index) {
+      const Finding& finding = (*this)[index];
+      if (finding.operation != operation || finding.trigger.empty()) continue;
+      if (std::ranges::includes(drawn.feature_names(), finding.trigger)) indices.push_back(index);
+    }
+    return indices;
+  }
+
+  [[nodiscard]] std::vector<FindingIndex> to_repair(const AnyCase& drawn, std::optional<FindingIndex> suspect) const {
+    std::vector<FindingIndex> held = with_trigger_in(drawn);
+    std::erase_if(held, [&](FindingIndex index) { return index != suspect && has_only_paths(index); });
+    return held;
+  }
+
   /// The trigger's own features are tried first. Another is needed when each of those leads into a found trigger or an
   /// exclusion.
-  [[nodiscard]] CasePtr best_repair(const AnyCase& drawn, const std::vector<FindingIndex>& held,
+  [[nodiscard]] CasePtr best_repair(const AnyCase& drawn, std::optional<FindingIndex> suspect,
                                     std::uint32_t salt) const {
+    const auto held = to_repair(drawn, suspect);
+    if (held.empty()) return nullptr;
     const auto features = drawn.features();
     CasePtr fallback;
     for (const bool is_in_trigger : {true, false}) {
@@ -92,7 +116,7 @@ class FoundSet {
         const CaseFeature& feature = features[(salt + turn) % features.size()];
         if (contains((*this)[held.front()].trigger, feature.name) != is_in_trigger) continue;
         CasePtr candidate = feature.repaired();
-        const auto still_held = held_by(*candidate);
+        const auto still_held = to_repair(*candidate, suspect);
         if (contains(still_held, held.front())) continue;
         const bool leaves_contract = candidate->is_excluded() && !drawn.is_excluded();
         if (std::ranges::includes(held, still_held) && !leaves_contract) return candidate;

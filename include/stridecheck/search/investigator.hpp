@@ -35,16 +35,21 @@ class Investigator {
       const Recurrence seen = search_.confirming_trials().measure(original_, until_);
       if (seen.recurrences == 0) return conclusion_for(original_, /*shrunk=*/false, seen);
     }
-    Conclusion first = conclude_with(search_.trials, &search_.cache);
-    // An error leaves its ranks alive in whatever state it found them.
-    const bool needs_fresh_ranks = search_.leaks_state || symptom_.verdict == Verdict::error;
-    if (needs_fresh_ranks ? first.seen.in_fresh_ranks : first.seen.recurrences > 0) return first;
-    // What the first failure left in the ranks may have misled the shrinking.
+    const Trials& trials = search_.trials;
+    bool shrunk = shrink_where_it_is_cheap() || shrink(experiments(trials, 1, &search_.cache), failure_);
+    const Recurrence seen = trials.measure(failure_, at_once);
+    if (seen.is_steady() || steps_.empty() || !trials.measure(original_, at_once).is_steady())
+      return conclude_with(trials, &search_.cache, shrunk, seen);
+
+    // A steady failure has become one that comes by chance. So shrinking has slid into a race, or was misled by what
+    // a failure had left in the ranks. It starts again, with steps that hold in fresh ranks and hold several times.
+    constexpr int times = 3;
     search_.cache.clear();
+    steps_.clear();
     failure_ = original_;
-    const Trials fresh = search_.trials.on(Ranks::fresh);
-    if (!symptom_.shows_in(fresh.run(*original_.drawn, patience_for(symptom_.verdict)))) return first;
-    return conclude_with(fresh, nullptr);
+    const Trials careful = trials.insisting(times).on(Ranks::fresh);
+    shrunk = shrink(experiments(careful, 1, nullptr), failure_);
+    return conclude_with(careful, nullptr, shrunk, {});
   }
 
   /// For a finding's own case on another code path. If that fails steadily and for the same features, it is a variant,
@@ -60,6 +65,10 @@ class Investigator {
 
  private:
   static constexpr double most_seconds = 60;
+  static constexpr double at_once = 0;  // As a time by which to stop, it leaves only the first few reruns.
+
+  /// A step that could go on for long leaves half of the time to those after it.
+  [[nodiscard]] double halfway() const { return (now() + until_) / 2; }
 
   [[nodiscard]] Experiments experiments(const Trials& trials, int attempts, RunCache* cache) const {
     return {trials, symptom_, attempts, cache, search_.shrink_width};
@@ -91,11 +100,10 @@ class Investigator {
     return shrunk;
   }
 
-  Conclusion conclude_with(const Trials& trials, RunCache* cache) {
-    steps_.clear();
+  /// Goes on from the first shrink, of whose case `seen` has the reruns so far.
+  Conclusion conclude_with(const Trials& trials, RunCache* cache, bool shrunk, Recurrence seen) {
     int attempts = 1;
-    bool shrunk = (cache != nullptr && shrink_where_it_is_cheap()) || shrink(experiments(trials, 1, cache), failure_);
-    Recurrence seen = trials.measure(failure_, until_);
+    seen = trials.measure(failure_, halfway(), seen);
     if (seen.attempts() > 1) {
       if (auto certain = conclude_under_bad_timing(trials)) return *std::move(certain);
     }
@@ -147,7 +155,7 @@ class Investigator {
     const Trials insistent = trials.insisting(times_while_shrinking);
     const bool shrunk = shrink(experiments(insistent, 1, nullptr), failure);
     if (!symptom_.shows_in(certain.run(*failure.drawn, Patience::patient, Ranks::fresh))) return std::nullopt;
-    Conclusion conclusion = conclusion_for(failure, shrunk, {times_to_be_certain, times_to_be_certain, true});
+    Conclusion conclusion = conclusion_for(failure, shrunk, {times_to_be_certain, times_to_be_certain});
     conclusion.finding.trigger = find_trigger(experiments(insistent, 1, nullptr), *failure.drawn);
     return conclusion;
   }

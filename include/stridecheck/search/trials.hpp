@@ -33,13 +33,14 @@ using Executor = std::function<Outcome(const AnyCase&, Patience, Ranks)>;
 struct Recurrence {
   int reruns = 0;
   int recurrences = 0;
-  bool in_fresh_ranks = false;
   bool signature_varies = false;  ///< Some rerun had the same verdict and another signature.
+
+  [[nodiscard]] bool is_steady() const { return recurrences == reruns; }
 
   /// How many runs it takes to miss this failure only once in a thousand times.
   [[nodiscard]] int attempts() const {
     constexpr double most = 100;
-    if (recurrences == reruns) return 1;
+    if (is_steady()) return 1;
     const double rate = static_cast<double>(recurrences) / (reruns + 1);
     return static_cast<int>(recurrences == 0 ? most : std::min(most, std::ceil(std::log(0.001) / std::log1p(-rate))));
   }
@@ -91,24 +92,22 @@ class Trials {
     return is_doubtful ? run(drawn, patience, Ranks::clean) : outcome;
   }
 
-  /// Reruns a failure. It starts in fresh ranks, so that nothing an earlier case left behind can be the cause.
-  [[nodiscard]] Recurrence measure(const Trial& failure, double until = never) const {
+  /// Reruns a failure. It starts in fresh ranks, so that nothing an earlier case left behind can be the cause. One that
+  /// sometimes passes is rerun many times, but not after the time `until`. `seen` has the reruns that are already made.
+  [[nodiscard]] Recurrence measure(const Trial& failure, double until = never, Recurrence seen = {}) const {
     constexpr int reruns_if_steady = 3;
     constexpr int reruns_if_flaky = 60;
     const Verdict verdict = failure.outcome.verdict;
     const int most_reruns = verdict == Verdict::hang ? reruns_if_flaky / 3 : reruns_if_flaky;
-    Recurrence seen;
     const auto wants_another = [&] {
-      const bool is_steady = seen.recurrences == seen.reruns;
       if (seen.reruns < reruns_if_steady) return true;
-      return !is_steady && seen.reruns < most_reruns && now() <= until;
+      return !seen.is_steady() && seen.reruns < most_reruns && now() <= until;
     };
     while (wants_another()) {
       const bool is_first = seen.reruns++ == 0;
       const Outcome outcome = run(*failure.drawn, patience_for(verdict), is_first ? Ranks::fresh : Ranks::any);
       if (outcome.verdict != verdict) continue;
       ++seen.recurrences;
-      if (is_first) seen.in_fresh_ranks = true;
       if (!Symptom::of(failure.outcome).shows_in(outcome)) seen.signature_varies = true;
     }
     return seen;

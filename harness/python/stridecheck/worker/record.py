@@ -33,6 +33,8 @@ GO_BETWEENS = (
     "/torch/distributed/_functional_collectives.py",
     "/torch/_dynamo/",
     "/torch/_ops.py",
+    "/torch/_compile.py",
+    "/typing_extensions.py",
     "/deepspeed/comm/",
     "/deepspeed/utils/nvtx.py",
     # NCCL waits in the store while it connects.
