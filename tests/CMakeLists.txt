@@ -1,8 +1,12 @@
 find_package(Catch2 3 REQUIRED)
 
+# It builds only what the tests with the label gpu need.
+add_custom_target(gpu_tests)
+
 # Runs the tests that are tagged [gpu], with a slot on each of two GPUs if CTest has a resource file.
 function(stridecheck_gpu_test name)
-  add_test(NAME ${name}_gpu COMMAND ${name} [gpu])
+  add_dependencies(gpu_tests ${name})
+  add_test(NAME ${name}_gpu COMMAND ${name} [gpu]~[alone])
   set_tests_properties(${name}_gpu PROPERTIES LABELS gpu RESOURCE_GROUPS 2,gpus:1 SKIP_RETURN_CODE 4)
 endfunction()
 
@@ -32,6 +36,9 @@ stridecheck_catch2_test(torch_tests ${optimised_library}
 target_include_directories(torch_tests PRIVATE ${PROJECT_SOURCE_DIR}/harness)
 target_link_libraries(torch_tests PRIVATE own_torch stridecheck::compiled large_cases)
 stridecheck_gpu_test(torch_tests)
+# Another test's kernels would change the timing of the planted races, and take the memory of the large cases.
+add_test(NAME torch_tests_alone_on_gpu COMMAND torch_tests [gpu][alone])
+set_tests_properties(torch_tests_alone_on_gpu PROPERTIES LABELS gpu RESOURCE_GROUPS gpus:1 RUN_SERIAL ON SKIP_RETURN_CODE 4)
 # A training test leads each batch, because torch/optim does not compile after `using namespace stridecheck`.
 set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 4)
 target_precompile_headers(torch_tests PRIVATE <stridecheck/tensor/process_group.hpp> <nlohmann/json.hpp>

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <map>
 #include <set>
+#include <span>
 #include <sstream>
 #include <stridecheck/report/text_report.hpp>
 #include <stridecheck/reports.hpp>
@@ -122,6 +123,19 @@ void write_closing_lines(std::ostream& out, const std::vector<Result>& results) 
   for (const std::string& shortfall : shortfalls) out << '\n' << shortfall << '\n';
 }
 
+/// The subjects share the time evenly, and so do a subject's suites. What one leaves over goes to the rest.
+void give_time_to_first(std::span<Job> left, double until, double cut_off) {
+  std::multiset<std::string> subject_of_each;
+  for (const Job& job : left) subject_of_each.insert(job.check.subject);
+  const auto subjects = static_cast<double>(std::set(subject_of_each.begin(), subject_of_each.end()).size());
+  const auto suites = static_cast<double>(subject_of_each.count(left.front().check.subject));
+  const double of_subject = std::max((until - detail::now()) / subjects, 0.001);
+  RunInputs& inputs = left.front().inputs;
+  inputs.options.seconds = of_subject / suites;
+  inputs.overtime = of_subject - of_subject / suites;
+  inputs.cut_off = subjects > 1 ? std::min(cut_off, detail::now() + of_subject + detail::seconds_of_grace(0)) : cut_off;
+}
+
 /// The operations in which the next job draws the same kind of case for the same subject.
 std::vector<std::string> shared_operations(const Job& job, const Job& next) {
   if (job.check.subject != next.check.subject) return {};
@@ -148,13 +162,9 @@ std::vector<Result> run_jobs(const Arguments& arguments, std::vector<Job> jobs, 
   for (Job& job : jobs) {
     if (results.size() + 1 < jobs.size())
       job.inputs.operations_of_next = shared_operations(job, jobs[results.size() + 1]);
+    if (arguments.options.seconds) give_time_to_first(std::span(jobs).subspan(results.size()), until, cut_off);
     const Check check = std::move(job.check);  // Its ranks end with it, unless a later check shares them.
     RunInputs& inputs = job.inputs;
-    // Time that one job leaves over goes to the rest.
-    const auto jobs_left = static_cast<double>(jobs.size() - results.size());
-    if (arguments.options.seconds) inputs.options.seconds = std::max((until - detail::now()) / jobs_left, 0.001);
-    inputs.overtime = inputs.options.seconds.value_or(0) * (jobs_left - 1);
-    inputs.cut_off = cut_off;
     inputs.earlier = results;
     inputs.replay_command = [&](const std::string& case_file) {
       return cat(detail::shell_word(arguments.program), " replay ", detail::shell_word(case_file),

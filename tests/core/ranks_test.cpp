@@ -252,7 +252,7 @@ TEST_CASE("ranks that all threw in step are kept for shrinking, and are no longe
   const auto pid = [&](Ranks wanted) { return pool.run(2, "pid", {}, wanted)[0].payload; };
   const std::string first = pid(Ranks::clean);
   CHECK(pool.run(2, "all throw")[0].failed());
-  CHECK(pool.lease(2, Ranks::any).had_thrown());
+  CHECK(pool.lease(2, Ranks::any).was_doubtful());
   CHECK(pid(Ranks::any) == first);
   const std::string second = pid(Ranks::clean);
   CHECK(second != first);

@@ -6,6 +6,7 @@ endif()
 add_executable(kernel_tests kernels_test.cu rules_test.cu)
 stridecheck_use_kernels(kernel_tests)
 target_link_libraries(kernel_tests PRIVATE Catch2::Catch2WithMain)
+add_dependencies(gpu_tests kernel_tests)
 add_test(NAME kernel_tests COMMAND kernel_tests)
 set_tests_properties(kernel_tests PROPERTIES LABELS "cpu;gpu" RESOURCE_GROUPS gpus:1)
 

@@ -207,7 +207,7 @@ TEST_CASE("a subject that always uses device 0 passes on one GPU, and fails on t
   CHECK(finding.outcome.rank == 1);
 }
 
-TEST_CASE("the kernels give planted faults in large cases their verdicts", "[planted][large][gpu]") {
+TEST_CASE("the kernels give planted faults in large cases their verdicts", "[planted][large][gpu][alone]") {
   if (stridecheck::detail::usable_gpus() == 0 || stridecheck::detail::DeviceChecks::make == nullptr)
     SKIP("there is no GPU, or this build has no NCCL or no nvcc");
   const ScratchFolder folder;

@@ -106,7 +106,7 @@ TEST_CASE("planted offload faults are caught", "[planted][training]") {
   expect(check_offload<planted::Engine<EngineFault::offload_replays_stale_gradient>>, "unused");
 }
 
-TEST_CASE("planted stream races are caught by drawn timing, and their twins pass", "[planted][races][gpu]") {
+TEST_CASE("planted stream races are caught by drawn timing, and their twins pass", "[planted][races][gpu][alone]") {
   using enum planted::Race;
   using planted::StreamedAllGather;
   using planted::StreamedOffloader;

@@ -39,9 +39,11 @@ struct Capacity {
 
   /// How many groups of one lane may form in the background, while that many jobs use it.
   [[nodiscard]] int spares(int world, int jobs) const {
-    const int by_cores = cores / (2 * world * lanes(world));
-    if (gpus == 0) return std::min(by_cores, jobs);
-    return std::clamp(groups_in_gpu_memory(world) - 3 * jobs, 0, std::clamp(by_cores, 1, 4));
+    const int by_cores = cores / (world * lanes(world));
+    if (gpus == 0) return std::min(by_cores / 2, jobs);
+    // Beside busy groups, one takes several seconds to form.
+    const int wanted = std::clamp(by_cores, 1, std::max(4, 2 * jobs));
+    return std::clamp(groups_in_gpu_memory(world) - 3 * jobs, 0, wanted);
   }
 
  private:

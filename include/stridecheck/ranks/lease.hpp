@@ -26,8 +26,8 @@ class Lease {
   [[nodiscard]] bool was_fresh() const { return was_fresh_; }
   /// Whether no case had failed in them.
   [[nodiscard]] bool was_clean() const { return was_clean_; }
-  /// Whether a case had thrown in them, and none had matched since.
-  [[nodiscard]] bool had_thrown() const { return had_thrown_; }
+  /// Whether a case had thrown in them or written astray, and none had matched since.
+  [[nodiscard]] bool was_doubtful() const { return was_doubtful_; }
 
   /// Sends the case, and does not wait.
   void start(std::string payload) {
@@ -57,8 +57,11 @@ class Lease {
     }
   }
 
-  /// The case matched, so whatever threw in these ranks before has left them in working order.
-  void mark_matched() { group_->has_thrown = false; }
+  /// The case matched, so whatever went wrong in these ranks before has left them in working order.
+  void mark_matched() { group_->is_doubtful = false; }
+
+  /// The case may have broken the ranks, which only a later match can rule out.
+  void mark_doubtful() { group_->is_doubtful = true; }
 
   /// The case failed, so the ranks are no longer clean.
   void mark_failed() {
@@ -88,7 +91,7 @@ class Lease {
     if (!have_all_stopped || !group_->any_failed()) return;
     const auto has_answered = [&](const RankReport& rank) { return rank.progress && !has_died(rank); };
     group_->is_usable = std::ranges::all_of(ranks, has_answered) && !find_parting(ranks);
-    group_->has_thrown = true;
+    group_->is_doubtful = true;
     group_->state = Ranks::any;
     group_->is_lasting = false;
   }
@@ -97,7 +100,7 @@ class Lease {
   RankGroup* group_;
   bool was_fresh_ = group_->cases == 0;
   bool was_clean_ = group_->state != Ranks::any;
-  bool had_thrown_ = group_->has_thrown;
+  bool was_doubtful_ = group_->is_doubtful;
 };
 
 }  // namespace stridecheck::detail

@@ -27,9 +27,9 @@ struct RankGroup {
   std::set<std::size_t> hosts{};
   Ranks state = Ranks::fresh;
   bool is_leased = false;
-  bool is_usable = true;    ///< It is false from the start of a case until every rank has finished it in step.
-  bool has_thrown = false;  ///< A case has thrown in it, and none has matched since.
-  int lane = 0;             ///< Groups in different lanes have different GPUs.
+  bool is_usable = true;     ///< It is false from the start of a case until every rank has finished it in step.
+  bool is_doubtful = false;  ///< A case has thrown in it or written astray, and none has matched since.
+  int lane = 0;              ///< Groups in different lanes have different GPUs.
   std::int64_t last_lease = 0;
   std::int64_t cases = 0;
   int arrivals = 0;  ///< Of frames, which gives the order in which ranks failed.

@@ -49,8 +49,6 @@ inline void write_finding(std::ostream& out, const Finding& finding, bool replay
   for (const std::string& line : finding.description) out << "    " << line << '\n';
   if (!finding.shrunk) out << "    (not fully shrunk: the budget ran out)\n";
   out << "  " << finding.outcome.summary << '\n';
-  const std::string& where = finding.outcome.where;
-  if (!contains_text(finding.outcome.summary, where)) out << "    the ranks were out of step: " << where << '\n';
   if (!finding.outcome.signature.empty()) out << "    signature: " << finding.outcome.signature << '\n';
   for (const std::string& line : finding.outcome.details) out << "    " << line << '\n';
   const auto lines = split_lines(finding.outcome.output);

@@ -57,12 +57,18 @@ inline Outcome blame(Verdict verdict, const RankReports& ranks, std::size_t rank
           .other_signatures = other_signatures(ranks, ranks[rank])};
 }
 
+inline void add_parting(Outcome& outcome, std::string where) {
+  outcome.details.push_back("the ranks were out of step: " + where);
+  outcome.where = std::move(where);
+}
+
 inline std::optional<Outcome> find_crash(const RankReports& ranks) {
   const auto rank = first_rank(ranks, RankReport::State::died, [](const RankReport& report) { return report.order; });
   if (!rank) return std::nullopt;
   Outcome outcome = blame(Verdict::crash, ranks, *rank, ranks[*rank].payload);
   // A dead rank's record may be an early one, so only a collective that it is known to have entered tells anything.
-  if (const auto unmet = find_parting(ranks); unmet && unmet->call_of_peer) outcome.where = parting_text(ranks, *unmet);
+  if (const auto unmet = find_parting(ranks); unmet && unmet->call_of_peer)
+    add_parting(outcome, parting_text(ranks, *unmet));
   return outcome;
 }
 
@@ -92,8 +98,8 @@ inline std::optional<Outcome> find_hang(const RankReports& ranks, double deadlin
   const auto is_level = [&](const RankReport& report) {
     return report.state == RankReport::State::busy && report.progress == ranks[*rank].progress;
   };
-  if (const auto unmet = find_parting(ranks)) outcome.where = parting_text(ranks, *unmet);
-  if (can_never_meet(ranks)) {
+  if (const auto unmet = find_parting(ranks); unmet && can_never_meet(ranks)) {
+    outcome.where = parting_text(ranks, *unmet);
     outcome.summary = "the ranks can never meet: " + outcome.where;
   } else if (std::ranges::count_if(ranks, is_level) > 1) {
     outcome.summary += ", and so did others that are no further: any may be the cause";

@@ -38,16 +38,17 @@ class RankExecutor {
     try {
       const Setting setting = setting_for(drawn);
       const double gibibytes = oracle.gibibytes(drawn, setting);
-      if (ranks == Ranks::lasting && !lets_ranks_last(drawn, oracle)) ranks = Ranks::clean;
+      if (ranks == Ranks::lasting) ranks = ranks_for_drawn_case(drawn, oracle);
       return run({drawn, oracle, setting, oracle.request(drawn, setting), gibibytes, patience}, ranks);
     } catch (const BeyondSubject& beyond) {
       return {.verdict = Verdict::inconclusive, .summary = cat("not run: ", beyond.what()), .ran = false};
     }
   }
 
-  /// Has fresh ranks answer another request than the oracle's own, and judges them by the same reference.
-  [[nodiscard]] Outcome run_instead(const AnyCase& drawn, const Oracle& oracle, std::string request) const {
-    return run({drawn, oracle, setting_for(drawn), std::move(request), 0, Patience::patient}, Ranks::fresh);
+  /// Has the ranks answer another request than the oracle's own, and judges them by the same reference.
+  [[nodiscard]] Outcome run_instead(const AnyCase& drawn, const Oracle& oracle, std::string request,
+                                    Ranks ranks) const {
+    return run({drawn, oracle, setting_for(drawn), std::move(request), 0, Patience::patient}, ranks);
   }
 
  private:
@@ -64,12 +65,13 @@ class RankExecutor {
     bool is_bloated = false;  ///< A rank has said that it has leaked much memory.
   };
 
-  [[nodiscard]] bool lets_ranks_last(const AnyCase& drawn, const Oracle& oracle) const {
+  /// Lasting ranks are only for a case that should pass, at the run's own world size.
+  [[nodiscard]] Ranks ranks_for_drawn_case(const AnyCase& drawn, const Oracle& oracle) const {
     try {
       oracle.reject_early(drawn);
-      return setting_for(drawn).world == of_the_run_.world;
+      return setting_for(drawn).world == of_the_run_.world ? Ranks::lasting : Ranks::clean;
     } catch (const InvalidInput&) {
-      return false;
+      return Ranks::any;
     }
   }
 
@@ -106,12 +108,13 @@ class RankExecutor {
       stopwatch.lap("judging");
       outcome.in_fresh_ranks = ranks.was_fresh();
       outcome.follows_failure = !ranks.was_clean();
-      outcome.follows_error = ranks.had_thrown();
+      outcome.follows_error = ranks.was_doubtful();
       note_history(ranks, run.drawn, outcome);
-      if (outcome.verdict == Verdict::mismatch) note_parting(ranks, reports, outcome);
+      if (is_silent(outcome.verdict)) note_parting(ranks, reports, outcome);
       if (outcome.verdict == Verdict::match) ranks.mark_matched();
       if (is_failure(outcome.verdict, /*strict=*/false)) ranks.mark_failed();
-      if (has_damaged_its_ranks(run, reports, outcome)) ranks.mark_damaged();
+      if (outcome.verdict == Verdict::corruption) ranks.mark_doubtful();
+      if (has_damaged_its_ranks(run, reports)) ranks.mark_damaged();
     }
     pool_->replace_spent_groups(run.setting.world);
     return outcome;
@@ -133,17 +136,17 @@ class RankExecutor {
     ranks.add_records(reports);
     const auto unmet = find_parting(reports);
     if (!unmet) return;
-    outcome.where = parting_text(reports, *unmet);
+    add_parting(outcome, parting_text(reports, *unmet));
     ranks.mark_damaged();
   }
 
-  static bool has_damaged_its_ranks(const Run& run, const RankReports& reports, const Outcome& outcome) {
+  static bool has_damaged_its_ranks(const Run& run, const RankReports& reports) {
     const auto has_lost_something = [](const RankReport& rank) {
       return rank.failed() && (is_consequence(rank.payload) || contains_text(rank.payload, "out of memory"));
     };
     // A call on input that it should have rejected may have written anywhere, even if it returned.
-    return !run.compare || outcome.verdict == Verdict::corruption || run.is_bloated ||
-           std::ranges::any_of(reports, has_lost_something);
+    const bool has_taken_bad_input = !run.compare && !std::ranges::all_of(reports, &RankReport::failed);
+    return has_taken_bad_input || run.is_bloated || std::ranges::any_of(reports, has_lost_something);
   }
 
   [[nodiscard]] Wait wait_for(const Run& run) const {

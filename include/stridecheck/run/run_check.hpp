@@ -65,13 +65,15 @@ class CheckRun {
 
     if (!result_.replayed) result_.findings = inherited_findings(suite_, result_.target, inputs_);
     const std::size_t inherited = findings_saved_ = result_.findings.size();
+    const Capacity& capacity = runner.ranks().pool->capacity();
     Progress progress(options_.quiet);
     Search search{.suite = suite_,
                   .trials = runner.trials(),
                   .result = result_,
                   .leaks_state = check_.parts.foreign.has_value(),
                   .jobs = result_.jobs,
-                  .shrink_width = std::clamp(runner.ranks().pool->capacity().cores / result_.world, 1, result_.jobs),
+                  .shrink_width = std::clamp(capacity.cores / result_.world, 1, result_.jobs),
+                  .groups_take_turns = capacity.gpus > 0 && capacity.lanes(result_.world) == 1,
                   .cross_check = [&](const AnyCase& drawn) { runner.cross_check(drawn); },
                   .on_progress =
                       [&] {

@@ -46,7 +46,9 @@ class SubjectRunner {
     auto request = oracle.cross_check_request(drawn, executor_.setting_for(drawn));
     if (!request) return;
     const Slots::Held held(*slots_, 1);
-    const Outcome outcome = executor_.run_instead(drawn, oracle, *std::move(request));
+    // What an engine has left in used ranks can make this fail, but not pass.
+    if (!is_failure(executor_.run_instead(drawn, oracle, *request, Ranks::any).verdict, /*strict=*/true)) return;
+    const Outcome outcome = executor_.run_instead(drawn, oracle, *std::move(request), Ranks::fresh);
     if (!is_failure(outcome.verdict, /*strict=*/true)) return;
     throw Error(cat(
         "plain PyTorch on one device disagrees with the reference, so the fault is stridecheck's; please report it\n",

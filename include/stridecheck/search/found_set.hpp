@@ -55,12 +55,11 @@ class FoundSet {
     return std::nullopt;
   }
 
-  /// The cores of found triggers that the case holds. It may show a variant of any of those faults.
+  /// The cores of found triggers that the case holds. It may show a variant of any of those faults, even of one that
+  /// was found in another operation.
   [[nodiscard]] std::set<Trigger> cores_held_by(const AnyCase& drawn) const {
     std::set<Trigger> cores;
-    const std::string operation = drawn.operation();
     for (const Finding& finding : *findings_) {
-      if (finding.operation != operation) continue;
       Trigger core = core_of(finding);
       if (!core.empty() && std::ranges::includes(drawn.feature_names(), core)) cores.insert(std::move(core));
     }

@@ -71,7 +71,8 @@ class Investigator {
   [[nodiscard]] double halfway() const { return (now() + until_) / 2; }
 
   [[nodiscard]] Experiments experiments(const Trials& trials, int attempts, RunCache* cache) const {
-    return {trials, symptom_, attempts, cache, search_.shrink_width};
+    const bool gains_by_width = !search_.groups_take_turns || is_out_of_step(symptom_.verdict);
+    return {trials, symptom_, attempts, cache, gains_by_width ? search_.shrink_width : 1};
   }
 
   bool shrink(Experiments experiments, Trial& failure) {

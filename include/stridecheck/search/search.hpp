@@ -32,6 +32,7 @@ struct Search {
   bool leaks_state = false;  ///< What one case leaves in the ranks may well change the next, as in Python.
   int jobs = 1;              ///< How many cases may run at once.
   int shrink_width = jobs;   ///< How many candidates of one shrink may. Some of those runs turn out to be of no use.
+  bool groups_take_turns = false;  ///< They share a GPU, so running ahead only helps where each run needs new ranks.
   /// Throws if the fault in a failing case is stridecheck's own.
   std::function<void(const AnyCase&)> cross_check = [](const AnyCase& /*drawn*/) {};
   std::function<void()> on_progress = [] {};  ///< It is called after each case.

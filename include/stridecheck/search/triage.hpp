@@ -81,6 +81,10 @@ class Triage {
   bool retry_in_fresh_ranks(Trial& failure) {
     constexpr int attempts = 3;
     if (failure.outcome.earlier_cases.empty()) return false;
+    if (shows_on_cheaper_device(failure)) {
+      failure.outcome.earlier_cases.clear();
+      return false;
+    }
     const Trials fresh = search_.trials.on(Ranks::fresh);
     Outcome outcome = fresh.first_failure(*failure.drawn, attempts, patience_for(failure.outcome.verdict));
     if (!fresh.fails(outcome)) {
@@ -90,6 +94,13 @@ class Triage {
     const bool has_changed = !Symptom::of(failure.outcome).shows_in(outcome);
     failure.outcome = std::move(outcome);
     return has_changed;
+  }
+
+  /// It then needs no history, and the dearer device is spared a fresh group.
+  [[nodiscard]] bool shows_on_cheaper_device(const Trial& failure) const {
+    const Trials* cheaper = search_.cheaper_trials();
+    if (cheaper == nullptr) return false;
+    return Symptom::of(failure.outcome).shows_in(cheaper->run(*failure.drawn, Patience::brief, Ranks::fresh));
   }
 
   /// Gives the failure the history that it needs, if one brings it back. Returns a finding that already has one, since
@@ -164,15 +175,12 @@ class Triage {
   /// Ranks that fall out of step crash if their sizes differ, and may be silently wrong if they agree. That is the
   /// worse fault, and steering is about to hide it.
   void try_silent_neighbours(const AnyCase& shrunk) {
-    const auto is_silent = [](const Outcome& outcome) {
-      return outcome.verdict == Verdict::mismatch || outcome.verdict == Verdict::corruption;
-    };
     for (const ShrinkPass<CasePtr>& pass : shrunk.shrink_passes()) {
       for (const CasePtr& smaller : pass.candidates) {
         if (now() > until_) return;
-        if (!is_silent(experiments_.run(*smaller))) continue;
+        if (!is_silent(experiments_.run(*smaller).verdict)) continue;
         Trial neighbour{smaller, search_.trials.run(*smaller, Patience::brief, Ranks::fresh)};
-        if (is_silent(neighbour.outcome)) return handle(std::move(neighbour));
+        if (is_silent(neighbour.outcome.verdict)) return handle(std::move(neighbour));
       }
     }
   }

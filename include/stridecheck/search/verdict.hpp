@@ -75,7 +75,7 @@ struct Outcome {
   std::vector<std::shared_ptr<const detail::AnyCase>> earlier_cases{};
   std::string where{};           ///< The collective at which the ranks parted, if they did.
   bool follows_failure = false;  ///< An earlier case had failed in the ranks.
-  bool follows_error = false;    ///< An earlier case had thrown in them, and none had matched since.
+  bool follows_error = false;    ///< An earlier case had thrown in them or written astray, and none had matched since.
 };
 
 namespace detail {
@@ -90,6 +90,9 @@ struct Trial {
 inline bool is_cure(const Outcome& repaired) {
   return repaired.verdict == Verdict::match || (repaired.verdict == Verdict::inconclusive && repaired.ran);
 }
+
+/// Whether the ranks have gone wrong without a sign.
+constexpr bool is_silent(Verdict verdict) { return verdict == Verdict::mismatch || verdict == Verdict::corruption; }
 
 constexpr bool is_failure(Verdict verdict, bool strict) {
   if (verdict == Verdict::refused) return strict;
