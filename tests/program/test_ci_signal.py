@@ -23,7 +23,7 @@ def test_after_accept_the_same_run_passes(stridecheck):
     accepted = json.loads((stridecheck.folder / "known.json").read_text())["findings"]
     found_at_first = json.loads((stridecheck.folder / "first.json").read_text())["findings"]
     assert len(accepted) > len(found_at_first), "this seed no longer needs a second run; choose one that does"
-    assert first.stdout.count("\nNEW ") == len(accepted)
+    assert first.stdout.count("\nNEW ") + first.stdout.count("\n  Also from ") == len(accepted)
 
     status, again = stridecheck.report(*options, "--known", "known.json", "--out", "elsewhere")
     assert status == 0
