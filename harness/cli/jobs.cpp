@@ -133,7 +133,8 @@ void give_time_to_first(std::span<Job> left, double until, double cut_off) {
   RunInputs& inputs = left.front().inputs;
   inputs.options.seconds = of_subject / suites;
   inputs.overtime = of_subject - of_subject / suites;
-  inputs.cut_off = subjects > 1 ? std::min(cut_off, detail::now() + of_subject + detail::seconds_of_grace(0)) : cut_off;
+  // The grace after the run's time is shared too, or a short run would never reach its last subject.
+  inputs.cut_off = detail::now() + (cut_off - detail::now()) / subjects;
 }
 
 /// The operations in which the next job draws the same kind of case for the same subject.
