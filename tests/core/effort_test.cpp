@@ -150,7 +150,7 @@ TEST_CASE("ranks that seem parted and then meet are no hang, and a real one gets
   const auto parted = [&](bool meets_in_the_end) -> Subject {
     return [&, meets_in_the_end](const Toy& toy, Patience patience, Ranks /*ranks*/) {
       if (patience == Patience::full) ++full_waits;
-      const bool hangs = toy.has('a') && !toy.has('z') && !(meets_in_the_end && patience == Patience::full);
+      const bool hangs = toy.has('a') && !toy.has('z') && (!meets_in_the_end || patience != Patience::full);
       return hangs ? Outcome{.verdict = Verdict::hang, .where = "rank 0's 1st collective"} : Outcome{};
     };
   };

@@ -274,14 +274,15 @@ TEST_CASE("jobs wait for their own ranks at the same time") {
   RankPool pool = puppets();
   pool.expect_jobs(3, 2);
   std::set<std::string> pids;
-  int finished = 0;
+  std::set<std::size_t> finished;
   Baton::run_together(3, [&](std::size_t job) {
     Lease ranks = pool.lease(2);
     ranks.start(job == 0 ? "wait" : "pid");
     const RankReports reports = ranks.finish({.deadline = job == 0 ? 0.3 : 60});
     if (!reports[0].busy()) pids.insert(reports[0].payload);
     // Each keeps its lease until all are done, so no two can have had the same ranks.
-    for (++finished; finished < 3;) Baton::wait(0.01);
+    finished.insert(job);
+    while (finished.size() < 3) Baton::wait(0.01);
   });
   CHECK(pids.size() == 2);
 }

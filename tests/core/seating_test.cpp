@@ -70,7 +70,7 @@ TEST_CASE("jobs and spare groups fit the cores and the GPU's memory") {
   Capacity server{.cores = 16, .host_gibibytes = 128, .gpus = 1, .gpu_gibibytes = 80};
   CHECK(server.jobs(2) == 4);
   CHECK(server.spares(2, 1) == 4);
-  CHECK(server.spares(2, 4) == 8);
+  CHECK(server.spares(2, 4) == 4);
   server.gpu_gibibytes = 16;
   CHECK(server.jobs(2) == 1);
   CHECK(server.spares(2, 1) == 1);

@@ -41,8 +41,8 @@ struct Capacity {
   [[nodiscard]] int spares(int world, int jobs) const {
     const int by_cores = cores / (world * lanes(world));
     if (gpus == 0) return std::min(by_cores / 2, jobs);
-    // Beside busy groups, one takes several seconds to form.
-    const int wanted = std::clamp(by_cores, 1, std::max(4, 2 * jobs));
+    // A GPU gives about one new group a second, however many are forming, and they slow its other work.
+    const int wanted = std::clamp(by_cores, 1, 4);
     return std::clamp(groups_in_gpu_memory(world) - 3 * jobs, 0, wanted);
   }
 

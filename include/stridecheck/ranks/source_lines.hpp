@@ -45,7 +45,7 @@ inline std::string place_among(const std::vector<std::size_t>& callers) {
   constexpr std::array own_functions{"stridecheck::detail::CollectiveLog", "stridecheck::detail::Record",
                                      "stridecheck::C10dCollectives", "stridecheck::SafeCollectives"};
   for (const std::size_t caller : callers) {
-    const std::string function = function_name(own_symbol_at(caller));
+    std::string function = function_name(own_symbol_at(caller));
     if (function.empty() ||
         std::ranges::any_of(own_functions, [&](const char* own) { return function.starts_with(own); }))
       continue;

@@ -74,8 +74,9 @@ class Explorer {
       }
       ++busy_jobs_;
       Stopwatch stopwatch(search_.result.profile);
+      const char* activity = failure ? "search: triage" : "search: drawn cases";
       failure ? triage(*std::move(failure)) : draw_one();
-      stopwatch.lap(failure ? "search: triage" : "search: drawn cases");
+      stopwatch.lap(activity);
       --busy_jobs_;
     }
   }

@@ -1,4 +1,4 @@
-"""Reads a rank's collectives from PyTorch's flight recorder, which notes each without waiting for a device or a peer."""
+"""Reads a rank's collectives from PyTorch's flight recorder, which waits for no device and no peer."""
 
 import contextlib
 import math
