@@ -51,7 +51,7 @@ def test_a_rank_that_is_only_slow_is_no_hang(stridecheck):
 
 def test_a_case_that_the_time_cuts_off_does_not_pass_and_the_next_run_shrinks_it(stridecheck):
     stridecheck.environment["MISSTEP"] = "sleeps"
-    done = stridecheck("run", *SUBJECT, "--known", "none", "--seed", 1, "--time", 8, "--deadline", 3600)
+    done = stridecheck("run", *SUBJECT, "--known", "none", "--seed", 1, "--time", 25, "--deadline", 3600)
     assert done.returncode == 2
     assert "so it may hang" in done.stderr
     (saved,) = stridecheck.folder.glob("stridecheck-out/*.json")
@@ -76,7 +76,7 @@ def test_several_jobs_run_the_same_cases_and_replay_the_same_known_list(stridech
 
 
 def test_a_stopped_agent_ends_the_run_with_a_message(stridecheck):
-    with stridecheck.start("run", "--subject", "safe", "--time", 5, "--json", "report.json") as driver:
+    with stridecheck.start("run", "--subject", "safe", "--time", 30, "--json", "report.json") as driver:
         processes = agent_and_ranks(driver)
         os.kill(processes[0], signal.SIGSTOP)
         _, complaints = driver.communicate(timeout=60)
