@@ -110,6 +110,17 @@ TEST_CASE("a steady failure is not shrunk into a race that has its symptom") {
   CHECK_FALSE(finding.flaky());
 }
 
+TEST_CASE("a case whose time is long past gets no more runs than those that show it to be steady") {
+  Meter meter;
+  const Suite suite = toy_suite();
+  Result result;
+  Search run{suite, trials_of(meter.around(failing_if([](const Toy& toy) { return toy.has('a'); }))), result};
+  result.findings.push_back({.operation = "toys", .trigger = {"b"}});
+  const Trial failure{suite.kinds[0].source->parse(Toy{900, "abcd"}), {Verdict::mismatch}};
+  CHECK_FALSE(Investigator(run, failure, now() - 100).conclude().finding.shrunk);
+  CHECK(meter.runs == 3);
+}
+
 TEST_CASE("a run that shrinking has made is not made again for the trigger") {
   std::map<std::string, int> runs;
   search(failing_if([&](const Toy& toy) {

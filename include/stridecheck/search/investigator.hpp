@@ -65,6 +65,7 @@ class Investigator {
 
  private:
   static constexpr double most_seconds = 60;
+  static constexpr double seconds_for_a_late_trigger = 20;
   static constexpr double at_once = 0;  // As a time by which to stop, it leaves only the first few reruns.
 
   /// A step that could go on for long leaves half of the time to those after it.
@@ -123,7 +124,14 @@ class Investigator {
     }
     Conclusion conclusion = conclusion_for(failure_, shrunk, seen);
     const bool has_time = attempts == 1 || now() < until_;
-    if (seen.recurrences > 0 && has_time) conclusion.finding.trigger = trigger_of(trials, attempts, cache);
+    if (seen.recurrences == 0 || !has_time) return conclusion;
+    // A race or a large case takes so many runs that its trigger could use up the search's time.
+    const double latest = shrunk && attempts == 1 ? never : until_ + seconds_for_a_late_trigger;
+    try {
+      conclusion.finding.trigger = trigger_of(trials.ending_at(latest), attempts, cache);
+    } catch (const TooLate&) {
+      conclusion.finding.shrunk = false;
+    }
     return conclusion;
   }
 

@@ -35,7 +35,7 @@ class Shrinker {
   /// Returns false if the budget ran out before every candidate had been tried.
   bool shrink(double until) {
     constexpr std::size_t most_candidates = 2000;
-    try_found_cores();
+    try_found_cores(until);
     const Trigger features = failure_.drawn->feature_names();
     repair_in_bulk(features, until);
     tried_ = {identity_of(*failure_.drawn)};
@@ -64,9 +64,10 @@ class Shrinker {
   };
 
   /// A variant of a found fault needs only that fault's core and its own code path, so all else can go in one step.
-  void try_found_cores() {
+  void try_found_cores(double until) {
     const Trigger paths = path_features(*failure_.drawn);
     for (const Trigger& core : found_.cores_held_by(*failure_.drawn)) {
+      if (now() > until) return;
       Trigger others = failure_.drawn->feature_names();
       std::erase_if(others, [&](const std::string& name) { return contains(core, name) || contains(paths, name); });
       const CasePtr candidate = with_repairs(failure_.drawn, others, core);

@@ -46,6 +46,9 @@ struct Recurrence {
   }
 };
 
+/// Thrown by trials that were asked for a run after their time.
+struct TooLate {};
+
 /// Runs cases in the ways that tell a race from a cause, and a slow machine from a hang.
 class Trials {
  public:
@@ -57,6 +60,15 @@ class Trials {
   [[nodiscard]] Trials on(Ranks least) const {
     return {[execute = execute_, least](const AnyCase& drawn, Patience patience, Ranks asked) {
               return execute(drawn, patience, std::max(asked, least));
+            },
+            strict_};
+  }
+
+  /// The same trials, which throw `TooLate` rather than start a run after that time.
+  [[nodiscard]] Trials ending_at(double time) const {
+    return {[execute = execute_, time](const AnyCase& drawn, Patience patience, Ranks ranks) {
+              if (now() > time) throw TooLate{};
+              return execute(drawn, patience, ranks);
             },
             strict_};
   }
