@@ -61,8 +61,7 @@ class Experiments {
     const Outcome& outcome = found->second;
     const bool may_be_only_slow =
         outcome.verdict == Verdict::hang && outcome.where.empty() && patience != Patience::brief;
-    const bool is_doubtful = outcome.follows_error && fails(outcome) && !symptom_.shows_in(outcome);
-    return may_be_only_slow || is_doubtful ? nullptr : &outcome;
+    return may_be_only_slow || trials_.is_doubtful(outcome, symptom_) ? nullptr : &outcome;
   }
 
   const Trials& trials_;

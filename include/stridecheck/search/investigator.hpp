@@ -13,11 +13,10 @@ namespace stridecheck::detail {
 /// Makes a finding of a new failure: it shrinks the case, measures how steadily that fails, and finds its trigger.
 class Investigator {
  public:
-  /// A finding, with its case and with how often that failed again.
+  /// A finding, with its case.
   struct Conclusion {
     Finding finding;
     CasePtr shrunk;
-    Recurrence seen;
   };
 
   Investigator(Search& search, Trial original, double until)
@@ -177,7 +176,7 @@ class Investigator {
     finding.occurrences = 1;
     finding.shrink_steps = steps_;
     finding.has_any_signature = symptom_.signature.empty() && !failure.outcome.signature.empty();
-    return {std::move(finding), failure.drawn, seen};
+    return {std::move(finding), failure.drawn};
   }
 
   Search& search_;

@@ -36,7 +36,7 @@ class Triage {
       throw;
     }
     if (!conclusion) return;
-    const auto& [finding, shrunk, seen] = *conclusion;
+    const auto& [finding, shrunk] = *conclusion;
     search_.add(finding);
     try_other_paths(*shrunk, finding);
     const Verdict verdict = finding.outcome.verdict;
@@ -156,7 +156,7 @@ class Triage {
     Finding finding = search_.finding_for(trial);
     finding.shrunk = false;
     finding.occurrences = finding.reruns = finding.recurrences = 1;
-    return Investigator::Conclusion{std::move(finding), drawn, {}};
+    return Investigator::Conclusion{std::move(finding), drawn};
   }
 
   /// Code paths often share a fault. Trying the shrunk case on the others is cheaper than shrinking each afresh.

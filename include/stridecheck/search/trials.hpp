@@ -96,12 +96,15 @@ class Trials {
     }
   }
 
-  /// Runs a case that may well have that symptom, in any ranks. An earlier error may have broken those, so another
-  /// failure after one is tried again in clean ranks.
+  /// An earlier error may have broken the ranks, so a failure after one is in doubt unless it is the expected one.
+  [[nodiscard]] bool is_doubtful(const Outcome& outcome, const Symptom& expected) const {
+    return outcome.follows_error && fails(outcome) && !expected.shows_in(outcome);
+  }
+
+  /// Runs a case that may well have that symptom, in any ranks. A doubtful failure is tried again in clean ranks.
   [[nodiscard]] Outcome run_expecting(const AnyCase& drawn, const Symptom& symptom, Patience patience) const {
     Outcome outcome = run(drawn, patience);
-    const bool is_doubtful = outcome.follows_error && fails(outcome) && !symptom.shows_in(outcome);
-    return is_doubtful ? run(drawn, patience, Ranks::clean) : outcome;
+    return is_doubtful(outcome, symptom) ? run(drawn, patience, Ranks::clean) : outcome;
   }
 
   /// Reruns a failure. It starts in fresh ranks, so that nothing an earlier case left behind can be the cause. One that
