@@ -143,7 +143,8 @@ class FaultyMeshTrainer : public stridecheck::libtorch::MeshTrainer {
   }
 
   [[nodiscard]] Tensor tokens_by_expert(const Tensor& chosen) const override {
-    return has("balance_counts_own_tokens") ? chosen.sum({0, 1}) : MeshTrainer::tokens_by_expert(chosen);
+    return has("balance_counts_own_tokens") ? chosen.sum(stridecheck::detail::rows_and_tokens)
+                                            : MeshTrainer::tokens_by_expert(chosen);
   }
 
   [[nodiscard]] double weight_of(const TokenBatch& batch) const override {

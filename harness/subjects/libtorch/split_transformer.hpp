@@ -82,7 +82,7 @@ class SplitTransformer {
 
   [[nodiscard]] virtual at::Tensor counted_labels(const TokenBatch& batch) const { return batch.labels.ge(0).sum(); }
   [[nodiscard]] virtual at::Tensor tokens_by_expert(const at::Tensor& chosen) const {
-    return cp_.reduce(chosen.sum({0, 1}));
+    return cp_.reduce(chosen.sum(detail::rows_and_tokens));
   }
 
   [[nodiscard]] virtual at::Tensor rows_of_all_ranks(const at::Tensor& own_rows) const {
@@ -177,7 +177,7 @@ class SplitTransformer {
     if (model_.balance_loss) {
       const auto tokens = static_cast<double>(x.size(0) * drawn_.tokens);
       const double factor = Transformer::balance_factor * model_.experts / (count * tokens * tokens);
-      const at::Tensor term = probabilities.sum({0, 1}).dot(tokens_by_expert(chosen)) * factor;
+      const at::Tensor term = probabilities.sum(detail::rows_and_tokens).dot(tokens_by_expert(chosen)) * factor;
       balance = balance.defined() ? balance + term : term;
     }
     const at::Tensor all_x = rows_of_all_ranks(x);

@@ -2,6 +2,7 @@
 
 // What a transformer's parts compute, on whole tensors in LibTorch.
 
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -17,6 +18,11 @@
 namespace stridecheck {
 
 using NamedTensors = std::map<std::string, at::Tensor>;
+
+namespace detail {
+/// The dimensions to reduce over all tokens. PyTorch 2.11 could take a bare `{0, 1}` for a list of names.
+inline constexpr std::array<std::int64_t, 2> rows_and_tokens{0, 1};
+}  // namespace detail
 
 /// One micro-batch. Each tensor has the shape [rows, tokens].
 struct TokenBatch {
@@ -102,8 +108,8 @@ class TransformerMath {
     if (!at::GradMode::is_enabled()) return (x - running_mean) * (running_variance + Transformer::norm_epsilon).rsqrt();
     std::vector<at::Tensor> normed;
     for (const at::Tensor& section : x.split_with_sizes(sections_)) {
-      const at::Tensor mean = round_(section.mean({0, 1}));
-      const at::Tensor variance = round_((section - mean).square().mean({0, 1}));
+      const at::Tensor mean = round_(section.mean(detail::rows_and_tokens));
+      const at::Tensor variance = round_((section - mean).square().mean(detail::rows_and_tokens));
       const auto count = static_cast<double>(section.size(0) * section.size(1));
       statistics_by_section_.emplace(normed.size(), Statistic{running_mean, mean.detach()});
       statistics_by_section_.emplace(normed.size(),
@@ -157,7 +163,8 @@ class TransformerMath {
 
   [[nodiscard]] at::Tensor mean_of_each_section(const at::Tensor& by_token) const {
     std::vector<at::Tensor> means;
-    for (const at::Tensor& section : by_token.split_with_sizes(sections_)) means.push_back(section.mean({0, 1}));
+    for (const at::Tensor& section : by_token.split_with_sizes(sections_))
+      means.push_back(section.mean(detail::rows_and_tokens));
     return at::stack(means);
   }
 
