@@ -32,6 +32,21 @@ TEST_CASE("a shared error shows in the slope, though each element's noise is lar
   CHECK(slope_check(1e15, 1e16).empty());
 }
 
+TEST_CASE("a change of a few subnormal numbers may be rounded up as a whole") {
+  // The bits of a subnormal float16 are its multiple of the smallest one.
+  const auto multiples = [](std::uint16_t count) {
+    return HostTensor::holding(Dtype::float16, {4}, std::vector(4, count));
+  };
+  const auto slope_check = [&](std::uint16_t expected, std::uint16_t got) {
+    const ReferenceRuns runs({{{"w", multiples(expected)}}},
+                             [](const HostObservation& plain, int /*number*/) { return plain; });
+    return SlopeCheck(runs, "w", multiples(0), unit_roundoff(Dtype::float16))(multiples(got));
+  };
+  CHECK(slope_check(6, 7).empty());
+  CHECK_THAT(slope_check(6, 9), Catch::Matchers::ContainsSubstring("50% too large"));
+  CHECK_THAT(slope_check(600, 612), Catch::Matchers::ContainsSubstring("2% too large"));
+}
+
 TEST_CASE("a plain pattern is named") {
   const GradientTerms terms{{{1, 0, 3, 1}, {0, 1, -2, 5}}, {{4, -9, 0, 1}, {-1, 0, 7, 1}}};
   const auto pattern = [&](const Numbers& got) { return pattern_of({"gradient", got, {2, -4, 4, 4}, terms, {}, 2}); };

@@ -8,7 +8,8 @@
 // - The slope of another result is the part of its error that lies along the change, as a share of the change. So a
 //   gradient that is 2% too large has the slope 0.02, while roundings of either sign mostly cancel.
 // - The limit joins a floor and a spread, as the two sides of a right triangle.
-// - The floor is the slope of two roundings that all go the same way, as when a constant factor is itself rounded.
+// - The floor is the slope of two roundings that all go the same way, as when a constant factor is itself rounded. Near
+//   zero a dtype's numbers are evenly spaced, so a rounding there is larger than its share of the number.
 // - The spread is six times the root mean square of the perturbed runs' slopes.
 // - A limit above 100 shows nothing. The change is then itself only rounding, as a key's bias has in attention, so its
 //   direction means nothing.
@@ -42,8 +43,9 @@ class SlopeCheck {
     const double slope = slope_of(got.numbers());
 
     double rounded_together = 0;
-    for (std::size_t i = 0; i < centre.size(); ++i) rounded_together += std::abs(centre[i] * change[i]);
-    const double floor = 2 * std::max(roundoff_, unit_roundoff(right.dtype()) * rounded_together / squares);
+    for (std::size_t i = 0; i < centre.size(); ++i)
+      rounded_together += largest_rounding(centre[i], right.dtype()) * std::abs(change[i]);
+    const double floor = 2 * std::max(roundoff_, rounded_together / squares);
     double limit = floor;
     double mean_square = 0;
     // Each run can only raise the limit. A slope or a limit that is NaN, as where nothing changes, shows nothing.
@@ -56,6 +58,10 @@ class SlopeCheck {
   }
 
  private:
+  static double largest_rounding(double number, Dtype dtype) {
+    return std::max(std::abs(number) * unit_roundoff(dtype), smallest_subnormal(dtype) / 2);
+  }
+
   [[nodiscard]] std::string problem(double slope, double limit) const {
     return cat(std::setprecision(2), "as a whole, ", origin_.defined() ? "its change" : "it", " is ",
                std::abs(slope) * 100, "% too ", slope > 0 ? "large" : "small", ", and rounding explains ", limit * 100,
