@@ -200,6 +200,24 @@ TEST_CASE("a known entry stands for each operation that it lists") {
   CHECK(operations == std::vector<std::string>{"sum", "mean", "prod"});
 }
 
+TEST_CASE("a known entry stands for each backend that it lists, with all of its operations") {
+  Json entry{{"suite", "operators"},  {"subject", "dtensor"},     {"backend", "gloo"},   {"device", "cpu"},
+             {"verdict", "mismatch"}, {"trigger", Json::array()}, {"also_in", {"mean"}}, {"case", sum_of_two()}};
+  entry["case"]["operation"] = "sum";
+  const auto entries_about = [&](const std::string& backend, Device device) {
+    const Target target{"operators", "dtensor", backend, device};
+    return std::ranges::count_if(known_list_from(Json{{"format", 1}, {"findings", {entry}}}.dump(), "list.json"),
+                                 [&](const StoredCase& stored) { return is_about(stored, target); });
+  };
+  CHECK(entries_about("nccl", Device::cuda) == 0);
+  entry["also_on"] = Json::parse(R"([{"backend": "nccl", "device": "cuda"}])");
+  CHECK(entries_about("nccl", Device::cuda) == 2);
+  CHECK(entries_about("gloo", Device::cpu) == 2);
+  CHECK(entries_about("gloo", Device::cuda) == 0);
+  entry["also_on"][0].erase("device");
+  CHECK_THROWS_WITH(entries_about("nccl", Device::cuda), ContainsSubstring("device"));
+}
+
 TEST_CASE("a function's cases keep to its signature as they shrink") {
   const ShardedSignature signature{
       .name = "lookup",

@@ -19,7 +19,7 @@ namespace stridecheck::detail {
 
 inline StoredCase read_stored_case(const Field& field, std::string origin) {
   field.allow_only({"format", "suite", "subject", "backend", "device", "world", "verdict", "trigger", "flaky", "note",
-                    "source", "seen", "signature", "cause", "history", "shrunk", "also_in", "case"});
+                    "source", "seen", "signature", "cause", "history", "shrunk", "also_in", "also_on", "case"});
   StoredCase stored;
   stored.origin = std::move(origin);
   stored.suite = field.at("suite").text();

@@ -21,9 +21,8 @@ inline void rename_in(Json& json, const Json& from, const std::string& to) {
   for (Json& part : json) rename_in(part, from, to);
 }
 
-/// The entry, and a copy of it for each operation under "also_in". Each copy is replayed, and is known or fixed by
-/// itself.
-inline KnownList entries_in(const Field& field, const std::string& origin) {
+/// The entry, and a copy of it for each operation under "also_in".
+inline KnownList for_each_operation(const Field& field, const std::string& origin) {
   KnownList entries{read_stored_case(field, origin)};
   const auto others = field.find("also_in");
   if (!others) return entries;
@@ -33,6 +32,24 @@ inline KnownList entries_in(const Field& field, const std::string& origin) {
     copy.origin = cat(origin, " in ", other.text());
     rename_in(copy.content, own_operation, other.text());
     entries.push_back(std::move(copy));
+  }
+  return entries;
+}
+
+/// Those, and a copy of each for every backend under "also_on". Each copy is replayed, and is known or fixed by itself.
+inline KnownList entries_in(const Field& field, const std::string& origin) {
+  const KnownList on_own_backend = for_each_operation(field, origin);
+  KnownList entries = on_own_backend;
+  const auto others = field.find("also_on");
+  if (!others) return entries;
+  for (const Field& other : others->items()) {
+    other.allow_only({"backend", "device"});
+    for (StoredCase copy : on_own_backend) {
+      copy.backend = other.at("backend").text();
+      copy.device = other.at("device").choice<Device>("device", device_names);
+      copy.origin += cat(" on ", copy.backend);
+      entries.push_back(std::move(copy));
+    }
   }
   return entries;
 }
