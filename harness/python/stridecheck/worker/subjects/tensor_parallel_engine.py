@@ -9,6 +9,7 @@ from torch import nn
 from torch.distributed import fsdp
 from torch.distributed.tensor import Replicate, Shard, parallel
 from torch.distributed.tensor.experimental import context_parallel
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..meshes import whole
 from ..parallel.model import Stack
@@ -112,7 +113,8 @@ class ParallelEngine(MeshLoop):
         """FSDP2 averages over `cp` too, so each rank's share of the loss is multiplied by their number."""
         cp_mesh = self.mesh["cp"]
         counted = int((batch.labels >= 0).sum())
-        with context_parallel(cp_mesh, buffers=[*batch.inputs, batch.labels], buffer_seq_dims=[1] * 4):
+        own_tokens = context_parallel(cp_mesh, buffers=[*batch.inputs, batch.labels], buffer_seq_dims=[1] * 4)
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION), own_tokens:
             loss = self.held.loss(self.held(*batch.inputs), batch.labels, counted)
             self.go_backward(loss * batch.weight * cp_mesh.size())
         total = whole(loss.detach()).clone()
