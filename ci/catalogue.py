@@ -14,7 +14,9 @@ HEADING = "| fault | trigger | got; expected | cause | upstream | to avoid it |\
 
 
 def row_for(cause: dict[str, Any]) -> str:
-    title = f"[{cause['title']}](../properties/findings/{cause['cases'][0]}.json)"
+    title = cause["title"]
+    if cause["cases"]:
+        title = f"[{title}](../properties/findings/{cause['cases'][0]}.json)"
     if cause["kind"] == "stated limit":
         title += " (**stated limit**)"
     upstream = cause["upstream"] + (f". Fixed in {cause['fixed']}" if "fixed" in cause else "")
