@@ -43,10 +43,20 @@ struct Rehearsal {
   std::shared_ptr<const ProgramReference> reference;
 };
 
+/// A GPU rejects some input by an assertion in a kernel, which ends the process. Nothing is then known of any step.
+detail::HostObservation run_on_one_device(const HostPtr& host, const Json& request) {
+  try {
+    return host->ask_reference(request);
+  } catch (const Error& error) {
+    if (!detail::contains_text(error.what(), "device-side assert")) throw;
+    return {.notes = {{"steps", 0}, {"rejection", "a kernel's assertion failed"}}};
+  }
+}
+
 /// Throws `InvalidInput` if one device rejects the first step.
 Rehearsal rehearse(const HostPtr& host, const Program& program, const OperatorTable& table, Device device) {
   Json request{{"kind", "program"}, {"plan", program_plan(program, table, host->device())}};
-  detail::HostObservation plain = host->ask_reference(request);
+  detail::HostObservation plain = run_on_one_device(host, request);
   const auto step_count = plain.notes.at("steps").get<std::size_t>();
   if (step_count == 0 && plain.notes.contains("rejection"))
     throw InvalidInput(plain.notes["rejection"].get<std::string>());
@@ -55,7 +65,7 @@ Rehearsal rehearse(const HostPtr& host, const Program& program, const OperatorTa
   for (std::size_t step = 0; step < step_count; ++step)
     steps[step]["goes_backward"] = plain.notes["went_backward"][step];
   const auto with_noise = [host, request, step_count](double roundoff) {
-    const auto ask = [&](const Json& noisy) { return host->ask_reference(noisy); };
+    const auto ask = [&](const Json& noisy) { return run_on_one_device(host, noisy); };
     detail::NoisyRuns runs{detail::runs_with_noise(ask, request, "inputs", roundoff)};
     if (step_count > 1) runs.in_results = detail::runs_with_noise(ask, request, "results", roundoff);
     return runs;

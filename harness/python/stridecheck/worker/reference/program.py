@@ -1,5 +1,6 @@
 """The reference of a program: as many of its steps as one device takes."""
 
+import dataclasses
 import warnings
 from typing import Any
 
@@ -32,7 +33,17 @@ class NoisyDevice(OneDevice):
         return super().whole(tensor)
 
 
-def run_program_on_one_device(plan: ProgramPlan, noise: Noise) -> Observation:
+def run_program_on_one_device(plan: ProgramPlan, noise_settings: dict[str, Any] | None) -> Observation:
+    """A GPU gets only the steps that the CPU takes. It would reject a bad index or probability by ending the process."""
+    on_cpu = run_steps(dataclasses.replace(plan, device="cpu"), Noise(noise_settings))
+    if plan.device == "cpu":
+        return on_cpu
+    run = run_steps(dataclasses.replace(plan, steps=plan.steps[: on_cpu.notes["steps"]]), Noise(noise_settings))
+    run.notes = on_cpu.notes | run.notes
+    return run
+
+
+def run_steps(plan: ProgramPlan, noise: Noise) -> Observation:
     """Its notes say how many steps ran, which of them also went backward, and why the next was rejected."""
     # PyTorch only warns of an `out` of the wrong shape, and means to reject it.
     warnings.filterwarnings("error", "An output with one or more elements was resized")
