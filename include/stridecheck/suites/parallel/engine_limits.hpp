@@ -29,7 +29,7 @@ inline std::vector<std::string> every_parallel_feature(const ParallelSpec& spec)
 inline std::vector<std::string> features_had(const ParallelSpec& spec) {
   std::vector<std::string> had = spec.features;
   const auto add = [&](const std::vector<std::string>& names) { had.insert(had.end(), names.begin(), names.end()); };
-  add({"micro_batches", "rows", "steps"});
+  add({"micro_batches", "rows", "steps", "padded_heads"});
   for (const Axis axis : spec.axes) had.emplace_back(name(axis));
   if (contains(had, "block_variants")) add(block_variants());
   if (contains(had, "ep")) add({"experts"});

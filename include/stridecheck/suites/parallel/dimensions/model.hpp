@@ -27,6 +27,9 @@ inline void offer_lower_size(ParallelShrinks& shrinks, const ParallelCase& drawn
     shrinks.offer([&](ParallelCase& c) { c.model.*size = value; });
 }
 
+/// Context parallelism rests on flash attention, which pads a head to a multiple of this width.
+inline constexpr int flash_head_width = 8;
+
 inline void draw_model_sizes(ParallelDraw& draw) {
   Choices& choices = draw.choices;
   Transformer& model = draw.drawn.model;
@@ -41,6 +44,7 @@ inline void draw_model_sizes(ParallelDraw& draw) {
   if (draw.rarely()) model.key_value_heads = 1;
   if (draw.sometimes()) model.queries_per_key = choices.between(2, 3);
   model.head_width = choices.between(2, 3);
+  if (parts_along(draw.drawn, Axis::cp) > 1 && !draw.sometimes()) model.head_width = flash_head_width;
   model.inner_width = split_among(shards, 3);
   model.vocabulary = split_among(shards, 3) + 2 * shards;
 }
@@ -69,6 +73,7 @@ inline void add_size_features(ParallelFeatures& features, const ParallelCase& dr
   add_uneven("uneven_heads", &Transformer::key_value_heads, head_shards, model.key_value_heads > head_shards);
   add_uneven("uneven_inner_width", &Transformer::inner_width, shards);
   add_uneven("uneven_vocabulary", &Transformer::vocabulary, shards);
+  add_uneven("padded_heads", &Transformer::head_width, flash_head_width, parts_along(drawn, Axis::cp) > 1);
   features.add(model.queries_per_key > 1, "grouped_queries", [](ParallelCase& c) { c.model.queries_per_key = 1; });
 }
 
