@@ -107,15 +107,15 @@ Check own_model_check(const HostPtr& host, const Names& leanings, const std::str
       host->ask_two_reference_ranks({{"kind", "collectives"}, {"plan", plan}}).at("are_called");
   const bool is_joined = joins_by_itself || asked_reference == "joined";
   const Json survey = host->ask_reference({{"kind", "survey"}, {"plan", plan}, {"is_joined", is_joined}}).notes;
-  const auto facts = survey.at("facts").get<Names>();
 
   Json declared = engine_declaration(
       *host, leanings.empty() ? Names{"sharding", "offload", "loss-scaling", "checkpoint"} : leanings);
   for (const Json& parameter : host->about()["parameters"]) declared["sizes"].push_back(parameter.at("size"));
   declared["survey"] = survey.at("for_draws");
-  const auto oracle = std::make_shared<const OwnModelOracle>(host, is_joined, detail::contains(facts, "unused"));
+  const auto oracle = std::make_shared<const OwnModelOracle>(host, is_joined, survey.at("facts").get<Names>());
   Check check = check_of(*host, "model", {{own_model_kind(declared, declared_contract(*host)), oracle}});
-  check.parts.foreign->facts_of_model = facts;
+  check.parts.foreign->facts_of_model = [oracle](const Json& written_case) { return oracle->facts_of(written_case); };
+  for (const Json& note : survey.at("notes")) check.parts.foreign->notes.push_back(note);
   check.parts.foreign->notes.push_back(
       detail::cat("reference: ", is_joined ? "joined" : "per-rank",
                   joins_by_itself ? ", because the model or its loss calls a collective" : ""));

@@ -14,6 +14,7 @@ using detail::RankPool;
 std::shared_ptr<RankPool> start_parent(const PythonOptions& options, Device device, Json settings) {
   settings.update({{"device", name(device)},
                    {"model", options.model},
+                   {"model_is_from_case", options.model_is_from_case},
                    {"config", options.config},
                    {"own_optimizers", options.own_optimizers},
                    {"case_options", options.case_options}});

@@ -6,6 +6,7 @@
 #include <stridecheck/support/device.hpp>
 #include <stridecheck/support/json.hpp>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace stridecheck::program {
@@ -13,12 +14,15 @@ namespace stridecheck::program {
 /// What the command line says about Python subjects.
 struct PythonOptions {
   std::string executable{};
-  std::string model{};   ///< FILE.py:FUNCTION
+  std::string model{};   ///< FILE.py:FUNCTION, or hf:NAME
   std::string config{};  ///< The subject's own config file.
   bool own_optimizers = false;
   std::vector<std::string> case_options{};  ///< The engine options that the case files at hand use.
   std::string reference{};                  ///< "per-rank" or "joined". If it is empty, the model decides.
+  bool model_is_from_case = false;          ///< A case file names only a type, so no folder or hub is asked.
 };
+
+inline constexpr std::string_view hugging_face_prefix = "hf:";
 
 /// The Python that was asked for, or else the first of the usual ones that has the package.
 std::string choose_python(const PythonOptions& options, const std::string& package);

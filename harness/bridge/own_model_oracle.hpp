@@ -12,6 +12,7 @@
 #include <cmath>
 #include <cstddef>
 #include <deque>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -23,15 +24,27 @@ namespace stridecheck::program {
 
 class OwnModelOracle final : public detail::Oracle {
  public:
-  OwnModelOracle(HostPtr host, bool is_joined, bool leaves_out_parameters)
-      : host_(std::move(host)), is_joined_(is_joined), leaves_out_parameters_(leaves_out_parameters) {}
+  using Names = std::vector<std::string>;
+
+  /// `facts` are the features of generated models that the survey has seen in this one.
+  OwnModelOracle(HostPtr host, bool is_joined, Names facts)
+      : host_(std::move(host)), is_joined_(is_joined), facts_(std::move(facts)) {}
+
+  /// A drawn config may bring more of them, such as tied weights.
+  [[nodiscard]] Names facts_of(const Json& written_case) const {
+    Names facts = facts_;
+    if (const auto own = facts_by_case_.find(written_case.dump()); own != facts_by_case_.end())
+      facts.insert(facts.end(), own->second.begin(), own->second.end());
+    return facts;
+  }
 
   /// An engine may have to be told that some parameter goes unused, which only the reference can say of these batches.
   [[nodiscard]] std::string request(const detail::AnyCase& any, const detail::Setting& setting) const override {
     const auto& drawn = any.as<TrainingCase>();
     Json plan = plan_json(drawn, setting.device);
-    plan["own_model_leaves_out_parameters"] =
-        leaves_out_parameters_ || first_run(drawn).notes.at("leaves_out_parameters") == true;
+    const auto facts = first_run(drawn).notes.at("facts").get<Names>();
+    if (drawn.model) facts_by_case_[any.json().dump()] = facts;
+    plan["own_model_leaves_out_parameters"] = detail::contains(facts_, "unused") || detail::contains(facts, "unused");
     return plan_request("train", std::move(plan), /*on_one_device=*/false);
   }
 
@@ -60,19 +73,21 @@ class OwnModelOracle final : public detail::Oracle {
   }
 
   /// The plain run from the reference's own weights. The latest few are kept, since each job needs its own twice.
+  /// Throws `BeyondSubject` if the keys of a drawn config do not go together.
   [[nodiscard]] detail::HostObservation first_run(const TrainingCase& drawn) const {
     constexpr std::size_t most_kept = 8;
     const auto kept = std::ranges::find(latest_runs_, drawn, &LatestRun::first);
     if (kept != latest_runs_.end()) return kept->second;
     detail::HostObservation run = host_->ask_reference(request_for_reference(drawn));
+    if (run.notes.contains("problem")) throw detail::BeyondSubject(run.notes["problem"].get<std::string>());
     if (latest_runs_.size() == most_kept) latest_runs_.pop_front();
     return latest_runs_.emplace_back(drawn, std::move(run)).second;
   }
 
   /// The user's loss may be computed in the case's dtype, where a generated one is in float32.
-  [[nodiscard]] detail::ModelOutline outline(const TrainingCase& drawn) const {
+  [[nodiscard]] detail::ModelOutline outline(const TrainingCase& drawn, const detail::HostObservation& first) const {
     detail::ModelOutline model{.loss_dtype = drawn.dtype, .is_joined = is_joined_};
-    for (const Json& parameter : host_->about()["parameters"]) {
+    for (const Json& parameter : first.notes.at("parameters")) {
       const std::size_t place = model.parameters.size();
       model.parameters.push_back({.name = parameter.at("name"),
                                   .owner = place,
@@ -124,7 +139,7 @@ class OwnModelOracle final : public detail::Oracle {
 
   [[nodiscard]] Outcome compare(const TrainingCase& drawn, const detail::HostObservation& first,
                                 const detail::HostObservations& observations) const {
-    detail::ModelOutline model = outline(drawn);
+    detail::ModelOutline model = outline(drawn, first);
     const detail::EngineResults results(drawn, model, observations);
     const StartingPoints points = starting_points(drawn, model.parameters.size(), results, first);
     Json request = request_for_reference(drawn);
@@ -145,7 +160,8 @@ class OwnModelOracle final : public detail::Oracle {
 
   HostPtr host_;
   bool is_joined_;
-  bool leaves_out_parameters_;
+  Names facts_;
+  mutable std::map<std::string, Names> facts_by_case_;
   mutable std::deque<LatestRun> latest_runs_;
 };
 

@@ -63,7 +63,7 @@ const std::vector<SuiteRow>& suites() {
       {"checkpoint", "save and load, also at another world size; a resumed run equals the unbroken one"},
       {"operators", "short programs of any operator on sharded tensors, and your own sharded function"},
       {"parallel", "a transformer under tensor, pipeline, expert and context parallelism, alone and together"},
-      {"model", "your own model, from --model, under generated engine options and schedules"},
+      {"model", "your own model or a Hugging Face type, from --model, under generated engine options and schedules"},
   };
   return all;
 }
@@ -136,7 +136,7 @@ void Catalogue::check_python_options(const Names& suite_names, const Names& subj
     return names_of(rows);
   };
   if (python_.model.empty() && contains(suite_names, "model"))
-    throw Error("the suite model needs --model FILE.py:FUNCTION");
+    throw Error("the suite model needs --model FILE.py:FUNCTION or --model hf:TYPE");
   const auto is_in_cpp = [](const std::string& subject) { return contains(names_of(cpp_subjects()), subject); };
   if (!python_.model.empty() && (subject_names.empty() || std::ranges::any_of(subject_names, is_in_cpp))) {
     const Names engines = names_where([](const PythonSubject& row) { return contains(row.suites, "model"); });
@@ -183,6 +183,7 @@ const std::vector<Check>& Catalogue::started(const std::string& subject, Device 
     if (row == nullptr && other.package != "torch" && detail::contains_text(subject, other.package))
       package = other.package;
   }
+  if (package == "torch" && python_.model.starts_with(hugging_face_prefix)) package = "transformers";
   PythonOptions options = python_;
   options.executable = choose_python(options, package);
   const auto checks_on = [=](Device where) {

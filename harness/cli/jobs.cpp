@@ -32,7 +32,7 @@ std::string replay_options(const Arguments& arguments, const Check& check) {
   };
   add("--deadline", arguments.options.deadline ? cat(*arguments.options.deadline) : "");
   add("--subject", is_own_python(subject) ? subject : "");
-  add("--model", arguments.python.model);
+  add("--model", arguments.python.model.starts_with(hugging_face_prefix) ? "" : arguments.python.model);
   add("--reference", arguments.python.reference);
   add("--python", check.parts.foreign ? arguments.python.executable : "");
   return text;

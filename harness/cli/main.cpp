@@ -35,8 +35,10 @@ void add_device_option(CLI::App& command, Options& options, const char* help) {
 
 void add_engine_options(CLI::App& command, PythonOptions& python) {
   command
-      .add_option("--model", python.model, "Train your own model; the function returns a module, a batch and a loss")
-      ->type_name("FILE.py:FUNCTION");
+      .add_option("--model", python.model,
+                  "Train your own model, whose function returns a module, a batch and a loss; or small Hugging Face "
+                  "models of a type, hub name or folder")
+      ->type_name("FILE.py:FUNCTION|hf:TYPE");
   command
       .add_option("--config", python.config, "Pin the engine's options to a ds_config.json, or to Accelerate's YAML")
       ->type_name("FILE");

@@ -131,6 +131,20 @@ int accept_until_none_is_new(const Arguments& arguments, RunInputs inputs, const
   return exit_finding;
 }
 
+/// It is empty unless the case trains a Hugging Face model.
+std::string model_type_of(const StoredCase& stored) {
+  const bool has_one = detail::same_name(stored.suite, "model") && stored.content.contains("model");
+  return has_one && stored.content["model"].is_object() ? stored.content["model"].value("type", "") : "";
+}
+
+/// A case that names its model's type needs no --model.
+PythonOptions with_model_type(PythonOptions python, const std::string& type) {
+  if (type.empty() || !python.model.empty()) return python;
+  python.model = cat(hugging_face_prefix, type);
+  python.model_is_from_case = true;
+  return python;
+}
+
 std::vector<Job> replay_jobs(const Arguments& arguments, const StoredCase& stored, const Machine& machine,
                              Catalogue& catalogue) {
   if (!arguments.suites.empty() && std::ranges::none_of(arguments.suites, [&](const std::string& suite) {
@@ -186,14 +200,17 @@ int replay_command(const Arguments& arguments) {
   const Machine machine = inspect_machine();
   load_known(arguments.known);  // A known list excuses no replayed case, but a wrong path is still a mistake.
   const auto [cases, python] = read_cases(arguments);
-  Catalogue catalogue(python);
+  std::map<std::string, Catalogue> by_model_type;
   std::vector<Job> jobs;
   for (const StoredCase& stored : cases) {
+    const std::string type = model_type_of(stored);
+    Catalogue& catalogue = by_model_type.try_emplace(type, with_model_type(python, type)).first->second;
     for (Job& job : replay_jobs(arguments, stored, machine, catalogue)) {
       // Cases of one subject share its ranks.
       const auto same = std::ranges::find_if(jobs, [&](const Job& other) {
-        return other.check.suite == job.check.suite && other.check.subject == job.check.subject &&
-               other.check.device == job.check.device && other.inputs.options.device == job.inputs.options.device;
+        return model_type_of(other.inputs.replay.front()) == type && other.check.suite == job.check.suite &&
+               other.check.subject == job.check.subject && other.check.device == job.check.device &&
+               other.inputs.options.device == job.inputs.options.device;
       });
       if (same == jobs.end()) {
         jobs.push_back(std::move(job));

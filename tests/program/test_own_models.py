@@ -123,3 +123,19 @@ def test_a_catalogued_fault_is_explained_once_and_the_run_keeps_to_its_config(st
     assert all(finding["case"]["engine"]["overlap_comm"] for finding in findings)
     for text in ("NEW ", "workaround: leave it off", "Also from deepspeed-elastic-checkpoint"):
         assert done.stdout.count(text) == 1
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="transformers is not installed")
+def test_a_drawn_config_is_shrunk_to_the_key_that_a_fault_needs_and_replays_by_itself(stridecheck):
+    stridecheck.environment["FAULT"] = "factor:2:q_proj.bias"
+    arguments = ("--subject", WEIGHTS_ONLY, "--model", "hf:llama", "--cases", 2, "--seed", 1)
+    status, report = stridecheck.report("run", *arguments)
+    [finding] = report["findings"]
+    assert (status, finding["trigger"]) == (1, ["attention_bias"])
+    assert finding["case"]["model"] == {"type": "llama", "config": {"attention_bias": True}}
+
+    unfit = {"model": {"type": "llama", "config": {"hidden_size": 15, "num_attention_heads": 4}}}
+    (stridecheck.folder / "unfit.json").write_text(json.dumps({"format": 1, "suite": "model", "case": unfit}))
+    done = stridecheck("replay", finding["case_file"], "unfit.json", "--subject", WEIGHTS_ONLY)
+    assert "FAILED mismatch" in done.stdout
+    assert "unfit.json: not run: one device cannot train this config" in done.stdout + done.stderr

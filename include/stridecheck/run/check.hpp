@@ -36,7 +36,10 @@ struct ForeignRanks {
   std::map<std::string, std::string> versions{};
   std::vector<std::string> notes{};
   std::vector<std::string> workarounds{};
-  std::vector<std::string> facts_of_model{};  ///< The features of generated models that the user's own model has.
+  /// The features of generated models that the user's own model has in a case that has run.
+  std::function<std::vector<std::string>(const Json& written_case)> facts_of_model = [](const Json& /*written_case*/) {
+    return std::vector<std::string>();
+  };
 };
 
 struct CheckParts {

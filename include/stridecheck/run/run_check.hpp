@@ -98,7 +98,7 @@ class CheckRun {
     stand_in.add_to(result_.profile);
     leave_out_inherited(inherited);
     for (Finding& finding : result_.findings)
-      explain(finding, result_.target, inputs_.catalogue, runner.ranks().facts_of_model);
+      explain(finding, result_.target, inputs_.catalogue, runner.ranks().facts_of_model(finding.witness));
     result_.seconds = now() - start_;
     return std::move(result_);
   }

@@ -99,8 +99,8 @@ def declared_parallel(subject: Subject, settings: dict[str, Any], notes: list[st
 
 
 def imported_versions() -> dict[str, str]:
-    """The version of PyTorch, and of each built-in subject's package that this process has imported."""
-    packages = dict.fromkeys(["torch", *(row.package for row in built_in_rows())])
+    """The version of PyTorch, and of Transformers and each built-in subject's package if this process has them."""
+    packages = dict.fromkeys(["torch", *(row.package for row in built_in_rows()), "transformers"])
     return {name: sys.modules[name].__version__.partition("+")[0] for name in packages if name in sys.modules}
 
 

@@ -34,6 +34,13 @@ def comes_from_a_call(error: BaseException) -> bool:
     return last is not None and not dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]].startswith("RAISE")
 
 
+def short_text_of(error: BaseException) -> str:
+    """One line. The text of an `Unusable` is ours, and needs neither its type nor a cut."""
+    if isinstance(error, Unusable):
+        return str(error)
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+
+
 def error_payload(error: BaseException) -> bytes:
     """The payload of an ERROR frame: the error's text, a NUL byte, and its signature."""
     text = f"{type(error).__name__}: {error}".replace("\0", "\\0")

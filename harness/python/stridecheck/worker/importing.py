@@ -7,19 +7,8 @@ import sys
 import traceback
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from .errors import Unusable
-
-
-def find_function(reference: str) -> Any:
-    file, _, name = reference.rpartition(":")
-    if not file or not name:
-        raise Unusable(f"--model is {reference}; write it as FILE.py:FUNCTION")
-    function = getattr(import_module(file), name, None)
-    if not callable(function):
-        raise Unusable(f"{file} has no function {name}; name one that returns a module, a batch and a loss")
-    return function
 
 
 def import_module(name: str) -> ModuleType:

@@ -96,6 +96,13 @@ def built(build: Build, seed: int) -> Parts:
     return Parts(*parts)
 
 
+def notes_of_parameters(module: nn.Module) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "size": parameter.numel(), "frozen": not parameter.requires_grad}
+        for name, parameter in module.named_parameters()
+    ]
+
+
 def tables_of(module: nn.Module) -> list[nn.Module]:
     """The modules that have float32 buffers and no parameters, as a rotary embedding has."""
     holders = [each for each in module.modules() if next(each.parameters(recurse=False), None) is None]

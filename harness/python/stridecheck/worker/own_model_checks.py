@@ -7,14 +7,13 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from .errors import Unusable
-from .own_model import Build, OwnModel, built
+from .own_model import Build, OwnModel, built, notes_of_parameters
 from .plan import Plan
 
 SEEDING_REMEDY = "draw only from the default generators of torch, random and numpy.random, which are seeded for you"
 
 
 def describe_model(build: Build) -> list[dict[str, Any]]:
-    """Each parameter's name and size, and whether it is frozen."""
     parts, again = built(build, 0), built(build, 0)
     if not any(parameter.requires_grad for parameter in parts.module.parameters()):
         raise Unusable(f"the module of {build.__name__}() has no trainable parameter; unfreeze one")
@@ -22,10 +21,7 @@ def describe_model(build: Build) -> list[dict[str, Any]]:
         raise Unusable(f"{build.__name__}() gives other weights each time; {SEEDING_REMEDY}")
     if parts.reference is not None:
         require_same_parameters(parts.module, parts.reference)
-    return [
-        {"name": name, "size": parameter.numel(), "frozen": not parameter.requires_grad}
-        for name, parameter in parts.module.named_parameters()
-    ]
+    return notes_of_parameters(parts.module)
 
 
 def require_same_parameters(module: nn.Module, reference: nn.Module) -> None:

@@ -89,6 +89,8 @@ class Plan:
     float32_buffers: bool = False
     float32_norms: bool = False
     own_model_leaves_out_parameters: bool = True
+    # The "type", "given" and "config" of a Hugging Face model, which then takes the place of the user's.
+    architecture: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         self.worlds = self.worlds or [len(step) for step in self.steps]

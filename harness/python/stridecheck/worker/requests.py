@@ -11,9 +11,10 @@ from .group import join_group
 from .leaks import LeakWatch
 from .link import Link
 from .model import make_model
+from .model_sources import model_of_request
 from .observation import Observation
 from .operators.on_ranks import run_program, run_sharded_function
-from .own_model import OwnModel, with_own_state
+from .own_model import Build, OwnModel, with_own_state
 from .parallel.on_ranks import run_transformer
 from .parallel.one_device import train_on_one_device
 from .plan import CollectivePlan, EmbeddingPlan, Plan, ProgramPlan, TransformerPlan
@@ -49,7 +50,8 @@ class Requests:
         if is_reference(self.settings):
             from . import reference
 
-            return reference.answer(request, memoryview(attached), self.subject.build_own_model).encode()
+            build = model_of_request(request, self.subject.build_own_model)
+            return reference.answer(request, memoryview(attached), build).encode()
         return self.run_case(request, memoryview(attached)).encode()
 
     def run_case(self, request: dict[str, Any], attached: memoryview) -> Observation:
@@ -68,7 +70,9 @@ class Requests:
         elif request.get("on_one_device"):
             observation = observe(one_device_as_rank(Plan.read(request["plan"]), make_model, self.rank))
         else:
-            observation = observe(self.train(Plan.read(request["plan"])))
+            observation = observe(
+                self.train(Plan.read(request["plan"]), model_of_request(request, self.subject.build_own_model))
+            )
         if self.leak_watch.has_leaked_much():
             observation.notes["is_bloated"] = True
         return observation
@@ -83,7 +87,7 @@ class Requests:
         folder = self.folders.for_next_case(create=resumes)
         return run_transformer(plan, self.on_these_hosts(self.subject.parallel.ParallelEngine, resumes), str(folder))
 
-    def train(self, plan: Plan) -> Iterator[dict[str, Any]]:
+    def train(self, plan: Plan, build_own_model: Build) -> Iterator[dict[str, Any]]:
         folder = self.folders.for_next_case(create=plan.resumes)
         engine = self.on_these_hosts(self.module.Engine, plan.resumes)
         if plan.layers:
@@ -91,7 +95,7 @@ class Requests:
         models: list[OwnModel] = []
 
         def make_own_model(plan: Plan, start: int) -> OwnModel:
-            models.append(OwnModel(plan, self.subject.build_own_model, start))
+            models.append(OwnModel(plan, build_own_model, start))
             return models[-1]
 
         return with_own_state(on_ranks(plan, make_own_model, engine, str(folder)), models)

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from .catalogue import Row, built_in_rows, find_row
-from .importing import find_function, import_module
+from .importing import import_module
 
 # Every optimizer of torch.optim imports this at its first use, which would cost each fresh rank seconds.
 NEEDED_BY_OPTIMIZERS = "torch._dynamo"
@@ -49,7 +49,7 @@ def load_subject(settings: dict[str, Any]) -> Subject | None:
     sys.path.append(str(Path.cwd()))
     subject = Subject() if is_reference(settings) else import_subject(settings)
     if settings.get("model"):
-        subject.build_own_model = find_function(settings["model"])
+        subject.build_own_model = import_module(f"{__package__}.model_sources").find_model(settings)
     return subject
 
 

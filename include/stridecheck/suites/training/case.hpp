@@ -11,6 +11,7 @@
 #include <span>
 #include <stridecheck/layout/layout_json.hpp>
 #include <stridecheck/layout/mesh.hpp>
+#include <stridecheck/suites/training/architecture.hpp>
 #include <stridecheck/suites/training/layer_kinds.hpp>
 #include <stridecheck/suites/training/scaling.hpp>
 #include <stridecheck/support/device.hpp>
@@ -133,6 +134,7 @@ struct ModelSurvey {
   bool runs_under_autocast = false;
   bool runs_with_float32_buffers = false;  ///< It has such buffers, and 16-bit layers take what they give.
   bool runs_with_float32_norms = false;
+  std::optional<ArchitectureChoices> architecture{};  ///< For a Hugging Face type. The rest is of its smallest config.
 
   static void members(auto& self, auto& visit) {
     visit("largest_gradient", self.largest_gradient, {0, 0x1p128});
@@ -140,6 +142,7 @@ struct ModelSurvey {
     visit("runs_under_autocast", self.runs_under_autocast);
     visit("runs_with_float32_buffers", self.runs_with_float32_buffers);
     visit("runs_with_float32_norms", self.runs_with_float32_norms);
+    visit("architecture", self.architecture);
   }
 };
 
@@ -192,6 +195,7 @@ struct TrainingCase {
   bool float32_buffers = false;  ///< A 16-bit model has buffers that stay in float32, as rotary frequencies do.
   bool float32_norms = false;    ///< The norms of the user's own 16-bit model keep their parameters in float32.
   bool autocast = false;  ///< The user's own model has float32 parameters, and computes in `dtype` under autocast.
+  std::optional<detail::Architecture> model{};  ///< A Hugging Face model, which takes the place of the user's own.
 
   bool operator==(const TrainingCase&) const = default;
 
@@ -200,6 +204,7 @@ struct TrainingCase {
     visit("mesh", self.mesh);
     visit("seed", self.seed);
     visit("layers", self.layers);
+    visit("model", self.model);
     visit("dtype", self.dtype);
     visit("float32_buffers", self.float32_buffers);
     visit("float32_norms", self.float32_norms);

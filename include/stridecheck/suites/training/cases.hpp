@@ -36,6 +36,7 @@ struct TrainingCases {
     Case stored = read_record_case<Case>(json);
     const Field field(json, "case");
     if (stored.layers.empty()) field.fail("a training case needs \"layers\", such as [{\"kind\": \"probe\"}]");
+    if (stored.model) field.fail("a case has either \"layers\" or a \"model\"; the suite of the latter is \"model\"");
     for (Layer& layer : stored.layers) fill_in_parameters(stored, layer);
     require_normal(stored, normalise);
     if (!every_batch_trains_something(stored))
@@ -121,9 +122,19 @@ struct OwnModelCases : TrainingCases {
   static Case read_case(const Json& json) {
     Case stored = read_record_case<Case>(json);
     stored.layers.clear();
+    if (stored.model && stored.model->type.empty())
+      Field(json, "case").fail("the model needs a \"type\", such as llama");
     require_normal(stored, normalise);
     return stored;
   }
+
+  static void bind(Case& stored, const Json& declared) {
+    TrainingCases::bind(stored, declared);
+    if (declared.contains("engine")) give_to_architecture(stored);
+  }
+
+  /// A run's model rules out the cases of other types, as a config does those with other settings.
+  static bool pins_settings(const Json& /*declared*/) { return true; }
 };
 
 }  // namespace stridecheck::detail

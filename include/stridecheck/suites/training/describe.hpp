@@ -8,14 +8,22 @@
 
 namespace stridecheck::detail {
 
+inline std::string architecture_text(const Architecture& model) {
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : model.config) keys.push_back(value == true ? key : key + " " + compact_text(value));
+  return cat("the smallest ", model.type, model.given.empty() ? "" : " with the given config",
+             keys.empty() ? "" : ", but with ", join(keys));
+}
+
 inline std::vector<std::string> describe_training(const TrainingCase& drawn) {
-  std::vector<std::string> lines{
-      cat(counted(drawn.steps.size(), "step"), " of ", name_in_list(drawn.optimizer), " on ",
-          counted(drawn.world, "rank"), " in ", name(drawn.dtype),
-          after_comma(settings_text(drawn, {"world", "seed", "layers", "dtype", "optimizer", "steps", "resume"})))};
+  std::vector<std::string> lines{cat(counted(drawn.steps.size(), "step"), " of ", name_in_list(drawn.optimizer), " on ",
+                                     counted(drawn.world, "rank"), " in ", name(drawn.dtype),
+                                     after_comma(settings_text(drawn, {"world", "seed", "layers", "model", "dtype",
+                                                                       "optimizer", "steps", "resume"})))};
   if (drawn.resume)
     lines[0] += cat(", resumed after step ", drawn.resume->after_steps,
                     after_comma(settings_text(*drawn.resume, {"after_steps"})));
+  if (drawn.model) lines.push_back(architecture_text(*drawn.model));
   const auto places = places_of(drawn);
   for (std::size_t index = 0; index < places.size(); ++index) {
     const Place& place = places[index];

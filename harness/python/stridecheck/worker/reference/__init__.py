@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from ..errors import short_text_of
+from ..group import lasting_cuda_error
 from ..importing import import_module
 from ..observation import Observation
 from ..operators.function import run_function
@@ -34,14 +36,14 @@ def answer(request: dict[str, Any], attached: memoryview, build_own_model: Build
         if kind == "embedding":
             return embed_on_one_device(EmbeddingPlan(**request["plan"]))
         if kind == "program":
-            return run_program_on_one_device(ProgramPlan(**request["plan"]), Noise(request.get("noise")))
+            return run_program_on_one_device(ProgramPlan(**request["plan"]), request.get("noise"))
         if kind == "function":
             add_noise = functools.partial(Noise(request.get("noise")).add, "inputs")
             return run_function(one_device_of(request["module"]), request["plan"], None, add_noise)
         if kind == "transformer":
             return TransformerRun(TransformerPlan(**request["plan"]), request.get("perturbation")).train()
         if kind == "train":
-            return run_class_for(request)(request, attached, build_own_model).train()
+            return train(request, attached, build_own_model)
         if kind == "collectives" and build_own_model is not None:
             return Observation(notes={"are_called": calls_collectives(Plan.read(request["plan"]), build_own_model)})
         if kind == "survey" and build_own_model is not None:
@@ -52,6 +54,17 @@ def answer(request: dict[str, Any], attached: memoryview, build_own_model: Build
 @functools.cache
 def one_device_of(module: str) -> Any:
     return import_module(module).one_device
+
+
+def train(request: dict[str, Any], attached: memoryview, build_own_model: Build | None) -> Observation:
+    """Each drawn key of a config was tried alone, so two of them may not go together. That case is then left out."""
+    is_first_run_of_a_config = request["plan"].get("architecture") and "starting_points" not in request
+    try:
+        return run_class_for(request)(request, attached, build_own_model).train()
+    except Exception as error:
+        if not is_first_run_of_a_config or lasting_cuda_error():
+            raise
+        return Observation(notes={"problem": f"one device cannot train this config: {short_text_of(error)}"})
 
 
 def run_class_for(request: dict[str, Any]) -> type[Run]:

@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from ..errors import Unusable
-from ..own_model import OwnModel, Parts, comparable_buffers
+from ..own_model import OwnModel, Parts, comparable_buffers, notes_of_parameters
 
 JOINING_REMEDY = "or pass --reference per-rank if a rank's loss does not depend on the other ranks' data"
 
@@ -17,6 +17,7 @@ class OwnReference(OwnModel):
 
     def module_of(self, parts: Parts) -> nn.Module:
         self.place_names = [name for name, _ in parts.module.named_parameters()]
+        self.parameter_notes = notes_of_parameters(parts.module)
         self.is_the_engines_module = parts.reference is None
         self.has_the_engines_buffers = True
         if parts.reference is None:

@@ -19,6 +19,7 @@ from ..observation import Observation, is_small_and_on_gpu
 from ..own_model import Build
 from ..plan import Plan
 from .buffers import BuffersByShare
+from .facts import Use, facts_of
 from .interception import replaced
 from .loss_scale import LossScale
 from .own_reference import OwnReference
@@ -54,6 +55,7 @@ class Run(abc.ABC):
         # These are the engine's weights before each step but the first.
         self.starting_points = read_weights(self.places, attached, request.get("starting_points", 0))
         self.keeps_terms_of: list[Weight] = []
+        self.uses: list[Use] = []
         self.scale = LossScale(plan)
         self.optimizer_steps = 0
 
@@ -67,7 +69,7 @@ class Run(abc.ABC):
             self.joined_shares = len(plan.steps[0])
             plan.steps = [[list(zip(*by_share, strict=True))] for by_share in plan.steps]
         self.buffers = BuffersByShare(self.model.layers[0], len(plan.steps[0]))
-        self.observation.notes |= {"buffers": [], "digests": [], "leaves_out_parameters": False}
+        self.observation.notes |= {"buffers": [], "digests": [], "parameters": self.model.parameter_notes}
 
     def generated_arithmetic(self) -> AbstractContextManager[object]:
         """Makes a generated model compute as this run needs."""
@@ -107,6 +109,8 @@ class Run(abc.ABC):
             for step in range(self.step_count):
                 if not self.take_step(step):
                     break
+        if not self.is_generated:
+            self.observation.notes["facts"] = facts_of(self.model.layers[0], self.model.places(), self.uses)
         return self.observation
 
     def starting_point(self, step: int, weight: Weight) -> torch.Tensor:
@@ -130,8 +134,7 @@ class Run(abc.ABC):
                 with self.buffers.of_share(data_index) if self.buffers else nullcontext():
                     loss, terms = self.run_batch(batch, self.scale.value)
                 sums.add_batch(data_index, loss, terms)
-                if any(weight.parameter.requires_grad and weight not in terms for weight in self.weights):
-                    self.observation.notes["leaves_out_parameters"] = True
+                self.uses.append(tuple(weight in terms for weight in self.places))
             if not self.is_generated:
                 digests.append(self.model.passes.take_digests())
         # Another module, or another shape of batch, may round its backward pass otherwise even where its outputs agree.

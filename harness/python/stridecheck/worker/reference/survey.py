@@ -8,14 +8,15 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import nn
 
 from ..errors import Unusable
+from ..model_sources import choices_of
 from ..own_model import Build, OwnModel, norms_of, seed_generators, tables_of
 from ..own_model_checks import is_same_loss, require_repeatable
 from ..plan import Plan
 from ..record import entered_by_group
 from .buffers import buffers_restored
+from .facts import facts_of
 from .own_reference import JOINING_REMEDY, OwnReference
 from .precision import largest_magnitude
 
@@ -52,6 +53,8 @@ def calls_collectives(plan: Plan, build: Build) -> bool:
 
 
 def survey(plan: Plan, build: Build, is_joined: bool) -> dict[str, Any]:
+    # One joined batch would get other random numbers than the ranks do.
+    architecture, notes = choices_of(build, draws_rates=not is_joined)
     require_repeatable(plan, build)
     model = OwnReference(plan, build, 0)
     sizes, uses = [], []
@@ -65,13 +68,15 @@ def survey(plan: Plan, build: Build, is_joined: bool) -> dict[str, Any]:
         require_joinable(model)
     return {
         "for_draws": {
+            "architecture": architecture,
             "largest_gradient": largest,
             "largest_loss_factor": largest_loss_factor(plan, build, largest),
             "runs_under_autocast": all(runs_with(plan, build, autocast_dtype=dtype) for dtype in HALF_DTYPES),
             "runs_with_float32_buffers": bool(tables_of(module)) and runs_in_16_bits(plan, build, float32_buffers=True),
             "runs_with_float32_norms": bool(norms_of(module)) and runs_in_16_bits(plan, build, float32_norms=True),
         },
-        "facts": facts_of_parameters(module) + facts_of_use(model.places(), uses),
+        "facts": facts_of(module, model.places(), uses),
+        "notes": notes,
         "distance_to_joined": None if is_joined else distance_to_joined(model),
     }
 
@@ -100,28 +105,6 @@ def largest_loss_factor(plan: Plan, build: Build, largest_gradient: float) -> fl
             while factor > OVERFLOW_MARGIN and largest_of(gradients_of(model, batch, factor)) == math.inf:
                 factor /= 2
     return factor / OVERFLOW_MARGIN
-
-
-def facts_of_parameters(module: nn.Module) -> list[str]:
-    """They have the names of the features that a generated model would have."""
-    parameters = list(module.parameters())
-    is_there = {
-        "scalar": any(parameter.dim() == 0 for parameter in parameters),
-        "empty": any(parameter.numel() == 0 for parameter in parameters),
-        "frozen": not all(parameter.requires_grad for parameter in parameters),
-        "tied": len(list(module.named_parameters(remove_duplicate=False))) > len(parameters),
-        "indivisible": any(parameter.numel() % 2 for parameter in parameters),
-        "permuted": not all(parameter.is_contiguous() for parameter in parameters),
-        "attention": any(isinstance(part, nn.MultiheadAttention) for part in module.modules()),
-    }
-    return [name for name, holds in is_there.items() if holds]
-
-
-def facts_of_use(places: list[nn.Parameter], uses: list[tuple[bool, ...]]) -> list[str]:
-    if len(set(uses)) > 1:
-        return ["unused", "unused_by_micro_batch", "unused_by_rank", "routed"]
-    is_unused = [parameter.requires_grad and not is_used for parameter, is_used in zip(places, uses[0], strict=True)]
-    return ["unused"] if any(is_unused) else []
 
 
 def draws_random_numbers(model: OwnReference) -> bool:

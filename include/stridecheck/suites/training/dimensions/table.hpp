@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stridecheck/suites/training/dimensions/architecture.hpp>
 #include <stridecheck/suites/training/dimensions/mesh.hpp>
 #include <stridecheck/suites/training/dimensions/model.hpp>
 #include <stridecheck/suites/training/dimensions/optimizer.hpp>
@@ -18,8 +19,8 @@ inline const std::vector<Dimension>& training_dimensions() {
                      master_weights_dimension, groups_dimension,   accumulation_dimension};
     rows.insert(rows.end(), optimizer_dimensions.begin(), optimizer_dimensions.end());
     rows.insert(rows.end(), {loss_scaling_dimension, pins_dimension, float32_parts_dimension, mesh_dimension,
-                             model_sizes_dimension, starting_values_dimension, layers_dimension, schedule_dimension,
-                             sparse_gradients_dimension, bad_input_dimension});
+                             model_sizes_dimension, starting_values_dimension, layers_dimension, architecture_dimension,
+                             schedule_dimension, sparse_gradients_dimension, bad_input_dimension});
     return rows;
   }();
   return table;
