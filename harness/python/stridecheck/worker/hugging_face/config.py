@@ -1,4 +1,4 @@
-"""Makes a Hugging Face config of a case's architecture. A case is data, so it can set only plain keys of a known type."""
+"""Makes the Hugging Face config of a case. A case is data, so it can set only the plain keys of a known type."""
 
 import functools
 import re

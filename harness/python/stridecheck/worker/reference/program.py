@@ -34,7 +34,7 @@ class NoisyDevice(OneDevice):
 
 
 def run_program_on_one_device(plan: ProgramPlan, noise_settings: dict[str, Any] | None) -> Observation:
-    """A GPU gets only the steps that the CPU takes. It would reject a bad index or probability by ending the process."""
+    """A GPU gets only the steps that the CPU takes, because it rejects a bad index by ending the process."""
     on_cpu = run_steps(dataclasses.replace(plan, device="cpu"), Noise(noise_settings))
     if plan.device == "cpu":
         return on_cpu
