@@ -5,7 +5,6 @@ switch of an old one, needs no list here.
 """
 
 import dataclasses
-import importlib.util
 from typing import Any
 
 import torch
@@ -71,7 +70,5 @@ def architecture_choices(smallest: Architecture, draws_rates: bool) -> tuple[dic
             if has_effect or key in deeper or key in WITHOUT_EFFECT:
                 values.setdefault(key, []).append(value)
     notes = [f"model: {smallest.type} for {HuggingFaceModel(smallest).task.name}, with drawn {', '.join(values)}"]
-    if importlib.util.find_spec("peft") is None:
-        failures["lora"] = "it needs `pip install peft`"
     notes += [f"not drawn: {key}: {reason}" for key, reason in failures.items() if key not in values]
     return {"smallest": dataclasses.asdict(smallest), "values": values}, notes

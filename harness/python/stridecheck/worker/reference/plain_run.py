@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 
+from ..observation import Observation
 from ..own_model import Build
 from .buffers import buffers_restored
+from .facts import facts_of
 from .interception import attention_by_formula, float64_kept
 from .precision import largest_magnitudes
 from .run import Run
@@ -39,6 +41,12 @@ class PlainRun(Run):
     def generated_arithmetic(self) -> Iterator[None]:
         with attention_by_formula(), float64_kept():
             yield
+
+    def train(self) -> Observation:
+        observation = super().train()
+        if not self.is_generated:
+            observation.notes["facts"] = facts_of(self.model.layers[0], self.model.places(), self.uses)
+        return observation
 
     def take_step(self, step: int) -> bool:
         sums = self.sum_gradients(step)

@@ -19,7 +19,7 @@ from ..observation import Observation, is_small_and_on_gpu
 from ..own_model import Build
 from ..plan import Plan
 from .buffers import BuffersByShare
-from .facts import Use, facts_of
+from .facts import Use
 from .interception import replaced
 from .loss_scale import LossScale
 from .own_reference import OwnReference
@@ -109,8 +109,6 @@ class Run(abc.ABC):
             for step in range(self.step_count):
                 if not self.take_step(step):
                     break
-        if not self.is_generated:
-            self.observation.notes["facts"] = facts_of(self.model.layers[0], self.model.places(), self.uses)
         return self.observation
 
     def starting_point(self, step: int, weight: Weight) -> torch.Tensor:
