@@ -86,9 +86,34 @@ Json engine_declaration(const PythonHost& host, const Names& leanings) {
   return declared;
 }
 
+/// A trainer has one such kind for each of its strategies, which is then the kind's operation.
 CaseKind own_model_kind(const Json& declared, Declared contract) {
+  const Names operations{declared.value("strategy", "")};
   return {detail::source_of<detail::OwnModelCases>(declared, {.declared = std::move(contract)}),
-          [](int /*world*/) { return Names{""}; }};
+          [operations](int /*world*/) { return Names(operations); }, operations};
+}
+
+/// `declared` has all but the engine of a trainer.
+std::vector<AnyProperty> own_model_properties(const PythonHost& host, Json declared,
+                                              const std::shared_ptr<const OwnModelOracle>& oracle) {
+  const Json& trainer = host.about()["trainer"];
+  if (trainer.is_null()) return {{own_model_kind(declared, declared_contract(host)), oracle}};
+  std::vector<AnyProperty> properties;
+  for (const auto& [strategy, spec] : trainer.at("strategies").items()) {
+    declared.update({{"strategy", strategy}, {"engine", spec}, {"resumes", true}});
+    properties.push_back({own_model_kind(declared, declared_contract(host)), oracle});
+  }
+  return properties;
+}
+
+/// Under a trainer that can promise the joined batch, --reference says whether to hold it to that.
+OwnModelOracle::Batching batching_for(const PythonHost& host, const std::string& asked_reference,
+                                      bool joins_by_itself) {
+  const Json& trainer = host.about()["trainer"];
+  if (trainer.is_null() || trainer.at("weighting") == "fixed")
+    return {.is_joined = joins_by_itself || asked_reference == "joined"};
+  if (joins_by_itself || asked_reference == "per-rank") return {.is_joined = joins_by_itself, .weighting = "equal"};
+  return {.weighting = asked_reference == "joined" ? "targets" : trainer["weighting"].get<std::string>()};
 }
 
 std::string disagreement_warning(double distance) {
@@ -99,25 +124,30 @@ std::string disagreement_warning(double distance) {
 }
 
 Check own_model_check(const HostPtr& host, const Names& leanings, const std::string& asked_reference) {
-  if (host->about()["engine"].is_null()) throw Error(host->subject() + " has no training engine; drop --model");
+  if (host->about()["engine"].is_null() && host->about()["trainer"].is_null())
+    throw Error(host->subject() + " has no training engine; drop --model");
   const Json plan = plan_json(TrainingCase{}, host->device());
   // Code often calls a collective only where there is another rank, so one rank could not tell.
   const bool joins_by_itself =
-      asked_reference.empty() &&
+      asked_reference.empty() && !host->about()["model_is_of_a_type"] &&
       host->ask_two_reference_ranks({{"kind", "collectives"}, {"plan", plan}}).at("are_called");
-  const bool is_joined = joins_by_itself || asked_reference == "joined";
-  const Json survey = host->ask_reference({{"kind", "survey"}, {"plan", plan}, {"is_joined", is_joined}}).notes;
+  const OwnModelOracle::Batching batching = batching_for(*host, asked_reference, joins_by_itself);
+  const Json survey = host->ask_reference({{"kind", "survey"},
+                                           {"plan", plan},
+                                           {"is_joined", batching.is_joined},
+                                           {"weighting", batching.weighting}})
+                          .notes;
 
   Json declared = engine_declaration(
       *host, leanings.empty() ? Names{"sharding", "offload", "loss-scaling", "checkpoint"} : leanings);
   for (const Json& parameter : host->about()["parameters"]) declared["sizes"].push_back(parameter.at("size"));
   declared["survey"] = survey.at("for_draws");
-  const auto oracle = std::make_shared<const OwnModelOracle>(host, is_joined, survey.at("facts").get<Names>());
-  Check check = check_of(*host, "model", {{own_model_kind(declared, declared_contract(*host)), oracle}});
+  const auto oracle = std::make_shared<const OwnModelOracle>(host, batching, survey.at("facts").get<Names>());
+  Check check = check_of(*host, "model", own_model_properties(*host, declared, oracle));
   check.parts.foreign->facts_of_model = [oracle](const Json& written_case) { return oracle->facts_of(written_case); };
   for (const Json& note : survey.at("notes")) check.parts.foreign->notes.push_back(note);
   check.parts.foreign->notes.push_back(
-      detail::cat("reference: ", is_joined ? "joined" : "per-rank",
+      detail::cat("reference: ", survey.at("reference").get<std::string>(),
                   joins_by_itself ? ", because the model or its loss calls a collective" : ""));
   // Two orders of a sum in float32 differ by far less than this.
   constexpr double least_distance = 1e-3;
@@ -174,6 +204,11 @@ Check python_training_check(const HostPtr& host, const std::string& suite) {
 Check python_operators_check(const HostPtr& host) { return check_of(*host, "operators", {program_property(host)}); }
 
 std::vector<Check> python_checks(const HostPtr& host, const Names& leanings, const std::string& reference) {
+  if (!host->about()["trainer"].is_null()) {
+    std::vector<Check> of_trainer{own_model_check(host, leanings, reference)};
+    require_known_conditions(*host, of_trainer);
+    return of_trainer;
+  }
   std::vector<Check> checks{collectives_check(host)};
   for (const TrainingSuite& suite : training_suites) checks.push_back(python_training_check(host, suite.name));
   if (!host->about()["parallel"].is_null()) checks.push_back(python_parallel_check(host));

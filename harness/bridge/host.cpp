@@ -11,13 +11,14 @@ namespace {
 
 using detail::RankPool;
 
+constexpr double seconds_to_compile = 120;
+
 std::shared_ptr<RankPool> start_parent(const PythonOptions& options, Device device, Json settings) {
   settings.update({{"device", name(device)},
                    {"model", options.model},
                    {"model_is_from_case", options.model_is_from_case},
                    {"config", options.config},
-                   {"own_optimizers", options.own_optimizers},
-                   {"case_options", options.case_options}});
+                   {"asked_options", options.asked_options}});
   const auto gpus = device == Device::cuda ? detail::Registry::instance().find_gpus() : std::vector<detail::Gpu>();
   auto pool = std::make_shared<RankPool>(worker_command(options.executable, {"serve", settings.dump()}), device, gpus);
   pool->prepare(1);
@@ -54,10 +55,11 @@ PythonHost::PythonHost(std::string subject, Device device, const PythonOptions& 
 }
 
 detail::ForeignRanks PythonHost::ranks() const {
-  // The user's own code may sleep while it waits for anything, such as its data.
+  // The user's own code may sleep while it waits for anything, such as its data. A rank that compiles does too.
   const bool runs_own_code = subject_.starts_with("python:") || !about_["parameters"].empty();
   return {.pool = ranks_,
-          .sleeps_only_on_peers = !runs_own_code,
+          .sleeps_only_on_peers = !runs_own_code && !about_["compiles"],
+          .deadline = about_["compiles"] ? std::optional(seconds_to_compile) : std::nullopt,
           .versions = about_["versions"].get<std::map<std::string, std::string>>(),
           .notes = about_["notes"].get<std::vector<std::string>>(),
           .workarounds = about_["workarounds"].get<std::vector<std::string>>()};

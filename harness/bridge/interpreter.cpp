@@ -92,7 +92,7 @@ std::vector<PythonSubject> built_in_python_subjects(const PythonOptions& options
     if (!row.at("device").is_null())
       device = detail::Field(row["device"], "device").choice<Device>("device", detail::device_names);
     subjects.push_back({row.at("name"), row.at("description"), row.at("package"), row.at("suites"), device,
-                        row.at("reads_config"), row.at("listed")});
+                        row.at("reads_config"), row.at("listed"), row.at("default_model")});
   }
   return subjects;
 }

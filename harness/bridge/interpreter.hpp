@@ -16,10 +16,10 @@ struct PythonOptions {
   std::string executable{};
   std::string model{};   ///< FILE.py:FUNCTION, or hf:NAME
   std::string config{};  ///< The subject's own config file.
-  bool own_optimizers = false;
-  std::vector<std::string> case_options{};  ///< The engine options that the case files at hand use.
-  std::string reference{};                  ///< "per-rank" or "joined". If it is empty, the model decides.
-  bool model_is_from_case = false;          ///< A case file names only a type, so no folder or hub is asked.
+  /// The engine options that flags or case files name. Some are drawn only if they are here, since they are costly.
+  std::vector<std::string> asked_options{};
+  std::string reference{};          ///< "per-rank" or "joined". If it is empty, the model decides.
+  bool model_is_from_case = false;  ///< A case file names only a type, so no folder or hub is asked.
 };
 
 inline constexpr std::string_view hugging_face_prefix = "hf:";
@@ -49,6 +49,7 @@ struct PythonSubject {
   std::optional<Device> device;
   bool reads_config;
   bool listed;
+  std::string default_model;  ///< For a subject that cannot do without --model.
 };
 
 /// Asks the worker for its table, which takes no PyTorch. Throws if there is no Python.

@@ -53,21 +53,20 @@ inline Json reference_request(const TrainingCase& drawn, Device device) {
           {"rate_factors", rate_factors(drawn)}};
 }
 
-/// Makes the perturbed runs that go with the request for a plain one.
-inline detail::ReferenceRuns::Perturb perturbing(HostPtr host, Json request, std::string attached = {}) {
-  return [host = std::move(host), request = std::move(request), attached = std::move(attached)](
-             const detail::HostObservation& plain, int number) {
-    Json perturbed = request;
-    perturbed.update({{"perturbation", number}, {"skips", detail::skips_in(plain)}});
-    return host->ask_reference(perturbed, attached);
-  };
+/// The request for a perturbed run, given that for the plain one and its answer.
+inline Json perturbed_request(Json request, const detail::HostObservation& plain, int number) {
+  request.update({{"perturbation", number}, {"skips", detail::skips_in(plain)}});
+  return request;
 }
 
 /// The reference of a generated model, in Python. Throws `InvalidInput` if one device rejects the case.
 inline detail::ReferenceRuns python_reference(const HostPtr& host, const TrainingCase& drawn) {
   detail::reject_bad_input(drawn);
   const Json request = reference_request(drawn, host->device());
-  return {host->ask_reference(request), perturbing(host, request)};
+  const auto perturb = [host, request](const detail::HostObservation& plain, int number) {
+    return host->ask_reference(perturbed_request(request, plain, number));
+  };
+  return {host->ask_reference(request), perturb};
 }
 
 /// It serves generated models.

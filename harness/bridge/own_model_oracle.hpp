@@ -11,13 +11,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <deque>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "kept_reference.hpp"
 #include "oracles.hpp"
 
 namespace stridecheck::program {
@@ -26,14 +27,20 @@ class OwnModelOracle final : public detail::Oracle {
  public:
   using Names = std::vector<std::string>;
 
+  /// How one device takes the ranks' batches. docs/protocol.md describes both members.
+  struct Batching {
+    bool is_joined = false;
+    std::string weighting = "fixed";
+  };
+
   /// `facts` are the features of generated models that the survey has seen in this one.
-  OwnModelOracle(HostPtr host, bool is_joined, Names facts)
-      : host_(std::move(host)), is_joined_(is_joined), facts_(std::move(facts)) {}
+  OwnModelOracle(HostPtr host, Batching batching, Names facts)
+      : host_(std::move(host)), batching_(std::move(batching)), facts_(std::move(facts)) {}
 
   /// A drawn config may bring more of them, such as tied weights.
   [[nodiscard]] Names facts_of(const Json& written_case) const {
     Names facts = facts_;
-    if (const auto own = facts_by_case_.find(written_case.dump()); own != facts_by_case_.end())
+    if (const auto own = facts_by_config_.find(written_case.value("model", Json())); own != facts_by_config_.end())
       facts.insert(facts.end(), own->second.begin(), own->second.end());
     return facts;
   }
@@ -43,7 +50,7 @@ class OwnModelOracle final : public detail::Oracle {
     const auto& drawn = any.as<TrainingCase>();
     Json plan = plan_json(drawn, setting.device);
     const auto facts = first_run(drawn).notes.at("facts").get<Names>();
-    if (drawn.model) facts_by_case_[any.json().dump()] = facts;
+    if (drawn.model) facts_by_config_[detail::write_value(*drawn.model)].insert(facts.begin(), facts.end());
     plan["own_model_leaves_out_parameters"] = detail::contains(facts_, "unused") || detail::contains(facts, "unused");
     return plan_request("train", std::move(plan), /*on_one_device=*/false);
   }
@@ -57,8 +64,6 @@ class OwnModelOracle final : public detail::Oracle {
   }
 
  private:
-  using LatestRun = std::pair<TrainingCase, detail::HostObservation>;
-
   /// The engine's weights before its second step, its third and so on, for as long as they are whole and finite.
   struct StartingPoints {
     int count = 0;
@@ -68,25 +73,21 @@ class OwnModelOracle final : public detail::Oracle {
 
   [[nodiscard]] Json request_for_reference(const TrainingCase& drawn) const {
     Json request = reference_request(drawn, host_->device());
-    request["is_joined"] = is_joined_;
+    request.update({{"is_joined", batching_.is_joined}, {"weighting", batching_.weighting}});
     return request;
   }
 
-  /// The plain run from the reference's own weights. The latest few are kept, since each job needs its own twice.
-  /// Throws `BeyondSubject` if the keys of a drawn config do not go together.
+  /// The plain run from the reference's own weights. Throws `BeyondSubject` if the keys of a drawn config do not go
+  /// together.
   [[nodiscard]] detail::HostObservation first_run(const TrainingCase& drawn) const {
-    constexpr std::size_t most_kept = 8;
-    const auto kept = std::ranges::find(latest_runs_, drawn, &LatestRun::first);
-    if (kept != latest_runs_.end()) return kept->second;
-    detail::HostObservation run = host_->ask_reference(request_for_reference(drawn));
+    detail::HostObservation run = reference_->ask(request_for_reference(drawn));
     if (run.notes.contains("problem")) throw detail::BeyondSubject(run.notes["problem"].get<std::string>());
-    if (latest_runs_.size() == most_kept) latest_runs_.pop_front();
-    return latest_runs_.emplace_back(drawn, std::move(run)).second;
+    return run;
   }
 
   /// The user's loss may be computed in the case's dtype, where a generated one is in float32.
   [[nodiscard]] detail::ModelOutline outline(const TrainingCase& drawn, const detail::HostObservation& first) const {
-    detail::ModelOutline model{.loss_dtype = drawn.dtype, .is_joined = is_joined_};
+    detail::ModelOutline model{.loss_dtype = drawn.dtype, .is_joined = batching_.is_joined};
     for (const Json& parameter : first.notes.at("parameters")) {
       const std::size_t place = model.parameters.size();
       model.parameters.push_back({.name = parameter.at("name"),
@@ -144,7 +145,7 @@ class OwnModelOracle final : public detail::Oracle {
     const StartingPoints points = starting_points(drawn, model.parameters.size(), results, first);
     Json request = request_for_reference(drawn);
     request["starting_points"] = points.count;
-    detail::HostObservation plain = points.are_the_references ? first : host_->ask_reference(request, points.bytes);
+    detail::HostObservation plain = points.are_the_references ? first : reference_->ask(request, points.bytes);
     for (const char* direction : {"forward", "backward"}) {
       if (has_same_passes(direction, results, plain)) request["same_passes"].push_back(direction);
     }
@@ -153,16 +154,20 @@ class OwnModelOracle final : public detail::Oracle {
       with_terms["terms_of"] = place;
       return host->ask_reference(with_terms, bytes);
     };
-    auto runs = std::make_shared<const detail::ReferenceRuns>(
-        std::move(plain), perturbing(host_, request, points.bytes), detail::ReferenceRuns::Nudges::typical);
+    const auto perturb = [reference = reference_, request, bytes = points.bytes](const detail::HostObservation& run,
+                                                                                 int number) {
+      return reference->ask(perturbed_request(request, run, number), bytes);
+    };
+    auto runs = std::make_shared<const detail::ReferenceRuns>(std::move(plain), perturb,
+                                                              detail::ReferenceRuns::Nudges::typical);
     return detail::compare_training(drawn, std::move(model), std::move(runs), observations);
   }
 
   HostPtr host_;
-  bool is_joined_;
+  Batching batching_;
   Names facts_;
-  mutable std::map<std::string, Names> facts_by_case_;
-  mutable std::deque<LatestRun> latest_runs_;
+  mutable std::map<Json, std::set<std::string>> facts_by_config_;
+  std::shared_ptr<KeptReference> reference_ = std::make_shared<KeptReference>(host_);
 };
 
 }  // namespace stridecheck::program

@@ -98,6 +98,11 @@ class PythonTransformerOracle final : public detail::Oracle {
     return request_for(drawn, setting, /*on_one_device=*/true);
   }
 
+  [[nodiscard]] bool has_unrecorded_sends(const detail::AnyCase& any) const override {
+    const auto& drawn = any.as<ParallelCase>();
+    return drawn.mesh_at(0).pp > 1 || drawn.mesh_at(static_cast<int>(drawn.steps.size()) - 1).pp > 1;
+  }
+
   [[nodiscard]] detail::Comparer run_reference(const detail::AnyCase& any,
                                                const detail::Setting& /*setting*/) const override {
     const auto& drawn = any.as<ParallelCase>();

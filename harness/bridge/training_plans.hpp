@@ -118,6 +118,7 @@ inline Json own_model_plan(const TrainingCase& drawn, Device device) {
   for (const Step& step : drawn.steps) json["loss_factors"].push_back(step.loss_factor);
   json["float32_buffers"] = drawn.float32_buffers;
   json["float32_norms"] = drawn.float32_norms;
+  if (!drawn.subject.strategy.empty()) json["strategy"] = drawn.subject.strategy;
   if (drawn.model) json["architecture"] = detail::write_every_member(*drawn.model);
   // The model enters autocast by itself, so to the engine it is a float32 model.
   if (drawn.autocast) json["autocast_dtype"] = std::exchange(json["dtype"], "float32");

@@ -129,13 +129,20 @@ Names Catalogue::default_subjects(const Names& suite_names, Device device) {
   return {std::string(detail::default_backend(device))};
 }
 
+std::string Catalogue::model_for(const std::string& subject) {
+  if (!python_.model.empty() || runs_in_cpp(subject)) return python_.model;
+  const PythonSubject* row = find_in_python(subject);
+  return row == nullptr ? "" : row->default_model;
+}
+
 void Catalogue::check_python_options(const Names& suite_names, const Names& subject_names) {
   const auto names_where = [&](const std::function<bool(const PythonSubject&)>& test) {
     std::vector<PythonSubject> rows = python_subjects();
     std::erase_if(rows, std::not_fn(test));
     return names_of(rows);
   };
-  if (python_.model.empty() && contains(suite_names, "model"))
+  const auto has_a_model = [&](const std::string& subject) { return !model_for(subject).empty(); };
+  if (python_.model.empty() && contains(suite_names, "model") && std::ranges::none_of(subject_names, has_a_model))
     throw Error("the suite model needs --model FILE.py:FUNCTION or --model hf:TYPE");
   const auto is_in_cpp = [](const std::string& subject) { return contains(names_of(cpp_subjects()), subject); };
   if (!python_.model.empty() && (subject_names.empty() || std::ranges::any_of(subject_names, is_in_cpp))) {
@@ -183,8 +190,9 @@ const std::vector<Check>& Catalogue::started(const std::string& subject, Device 
     if (row == nullptr && other.package != "torch" && detail::contains_text(subject, other.package))
       package = other.package;
   }
-  if (package == "torch" && python_.model.starts_with(hugging_face_prefix)) package = "transformers";
   PythonOptions options = python_;
+  options.model = model_for(subject);
+  if (package == "torch" && options.model.starts_with(hugging_face_prefix)) package = "transformers";
   options.executable = choose_python(options, package);
   const auto checks_on = [=](Device where) {
     return python_checks(std::make_shared<const PythonHost>(subject, where, options), suite_names, options.reference);

@@ -52,6 +52,7 @@ class Catalogue {
  private:
   const PythonSubject* find_in_python(const std::string& subject);
   std::vector<std::string> default_subjects(const std::vector<std::string>& suite_names, Device device);
+  std::string model_for(const std::string& subject);
   void check_python_options(const std::vector<std::string>& suite_names, const std::vector<std::string>& subject_names);
   const std::vector<Check>& started(const std::string& subject, Device device,
                                     const std::vector<std::string>& suite_names);

@@ -42,7 +42,7 @@ inline std::pair<std::vector<StoredCase>, PythonOptions> read_cases(const Argume
     require_well_formed(cases.back());
     const Json& content = cases.back().content;
     if (!content.is_object() || !content.contains("engine")) continue;
-    for (const auto& option : content["engine"].items()) python.case_options.push_back(option.key());
+    for (const auto& option : content["engine"].items()) python.asked_options.push_back(option.key());
   }
   return {cases, python};
 }

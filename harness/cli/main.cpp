@@ -48,8 +48,14 @@ void add_engine_options(CLI::App& command, PythonOptions& python) {
                   "model calls a collective)")
       ->type_name("per-rank|joined")
       ->transform(CLI::IsMember({"per-rank", "joined"}, CLI::ignore_case).description(""));
-  command.add_flag("--own-optimizers", python.own_optimizers,
-                   "Also test DeepSpeed's own Adam, which takes minutes to build");
+  const auto add_costly_option = [&](const char* flag, const char* option, const char* help) {
+    command.add_flag_callback(flag, [&python, option] { python.asked_options.emplace_back(option); }, help);
+  };
+  add_costly_option("--own-optimizers", "own_optimizer",
+                    "Also test DeepSpeed's own CPU and fused Adam, which take minutes to build");
+  add_costly_option("--nvme", "optimizer_on_nvme",
+                    "Also test DeepSpeed's NVMe offload, on a temporary folder; it needs libaio and a build");
+  add_costly_option("--compile", "compile", "Also test torch.compile, which takes seconds a case");
 }
 
 void add_run_options(CLI::App& command, Arguments& arguments) {

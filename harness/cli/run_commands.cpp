@@ -32,14 +32,39 @@ Cause read_cause(const Json& json) {
           .messages = json.value("messages", std::vector<std::string>())};
 }
 
+const KnownList& shipped_entries() {
+  static const KnownList shipped = [] {
+    KnownList entries;
+    for (const auto& [name, text] : shipped_lists())
+      std::ranges::copy(parse_known_list(text, std::string(name)), std::back_inserter(entries));
+    return entries;
+  }();
+  return shipped;
+}
+
+/// A sign says how a cause shows in a model of any kind. It explains a finding as an entry does, but has no case.
+StoredCase read_sign(const Json& json, const std::string& cause) {
+  StoredCase sign;
+  sign.subject = json.at("subject");
+  sign.content = Json::object();
+  if (json.contains("operation")) sign.content["operation"] = json["operation"];
+  sign.verdict = detail::Field(json.at("verdict"), "verdict").choice<Verdict>("verdict", detail::verdict_names);
+  sign.trigger = json.at("needs").get<std::vector<std::string>>();
+  sign.cause = cause;
+  return sign;
+}
+
 const CauseCatalogue& shipped_catalogue() {
   static const CauseCatalogue shipped = [] {
-    CauseCatalogue catalogue;
+    CauseCatalogue catalogue{.entries = shipped_entries()};
     const Json document = Json::parse(shipped_causes());
-    for (const Json& section : document.at("sections"))
-      std::ranges::transform(section.at("causes"), std::back_inserter(catalogue.causes), read_cause);
-    for (const auto& [name, text] : shipped_lists())
-      std::ranges::copy(parse_known_list(text, std::string(name)), std::back_inserter(catalogue.entries));
+    for (const Json& section : document.at("sections")) {
+      for (const Json& cause : section.at("causes")) {
+        catalogue.causes.push_back(read_cause(cause));
+        for (const Json& sign : cause.value("signs", Json::array()))
+          catalogue.entries.push_back(read_sign(sign, cause.at("id")));
+      }
+    }
     return catalogue;
   }();
   return shipped;
@@ -48,7 +73,7 @@ const CauseCatalogue& shipped_catalogue() {
 KnownList load_known(const std::vector<std::string>& files) {
   KnownList known;
   const auto add = [&](const KnownList& list) { known.insert(known.end(), list.begin(), list.end()); };
-  if (files.empty()) add(shipped_catalogue().entries);
+  if (files.empty()) add(shipped_entries());
   for (const std::string& file : files) {
     const KnownList list = file == "none" ? KnownList() : read_known_list(file);
     std::ranges::for_each(list, require_well_formed);

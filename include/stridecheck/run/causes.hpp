@@ -14,9 +14,14 @@
 
 namespace stridecheck::detail {
 
-/// The user's own model is trained as a generated one is.
-inline bool is_in_operation(const StoredCase& entry, const std::string& operation) {
-  return entry.content.value("operation", "") == (operation == "model" ? "train" : operation);
+/// The user's own model is trained as a generated one is. A trainer's operation is the engine under it, whose faults it
+/// may show too. An entry of the suite `model` that names no operation is about them all.
+inline bool is_about_operation(const StoredCase& entry, const Target& target, const std::string& operation) {
+  const std::string own = entry.content.value("operation", "");
+  if (target.suite != "model") return same_name(entry.subject, target.subject) && own == operation;
+  const bool is_of_subject = same_name(entry.subject, target.subject);
+  if (own == "train" || own.empty()) return is_of_subject || same_name(entry.subject, operation);
+  return is_of_subject && own == operation;
 }
 
 inline bool has_message_of(const Cause& cause, const Outcome& outcome) {
@@ -36,9 +41,7 @@ inline std::string id_of_cause(const Finding& finding, const Target& target, con
   const StoredCase* best = nullptr;
   for (const StoredCase& entry : catalogue.entries) {
     const auto cause = std::ranges::find(catalogue.causes, entry.cause, &Cause::id);
-    if (cause == catalogue.causes.end() || !same_name(entry.subject, target.subject) ||
-        !is_in_operation(entry, finding.operation))
-      continue;
+    if (cause == catalogue.causes.end() || !is_about_operation(entry, target, finding.operation)) continue;
     const bool fails_alike = entry.verdict == finding.outcome.verdict && has_message_of(*cause, finding.outcome);
     if (!fails_alike || !std::ranges::all_of(entry.trigger, is_there)) continue;
     if (best == nullptr || entry.trigger.size() > best->trigger.size()) best = &entry;

@@ -33,6 +33,7 @@ struct AnyProperty {
 struct ForeignRanks {
   std::shared_ptr<RankPool> pool;
   bool sleeps_only_on_peers = false;  ///< Then ranks that are all asleep are deadlocked, whatever the deadline.
+  std::optional<double> deadline{};   ///< For a subject whose cases may take longer than the usual one.
   std::map<std::string, std::string> versions{};
   std::vector<std::string> notes{};
   std::vector<std::string> workarounds{};

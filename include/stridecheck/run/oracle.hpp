@@ -53,6 +53,10 @@ class Oracle {
   /// it is kept from those that are meant to last.
   virtual void reject_early(const AnyCase& /*drawn*/) const {}
 
+  /// Whether the ranks send to each other in pairs, and their records leave that out. An error may then leave a message
+  /// in flight, so the ranks are not used again.
+  [[nodiscard]] virtual bool has_unrecorded_sends(const AnyCase& /*drawn*/) const { return false; }
+
   /// For an oracle that asks the ranks only what one device can do: runs the reference, and gives both parts. It throws
   /// `InvalidInput` if one device can do none of the case, which the ranks then never see.
   [[nodiscard]] virtual std::optional<Question> question_after_reference(const AnyCase& /*drawn*/,

@@ -164,7 +164,10 @@ class RankExecutor {
     // Ranks of which only some have rejected bad input may have a message in flight that no record shows.
     const bool have_parted_over_bad_input = !run.compare && !std::ranges::all_of(reports, &RankReport::failed) &&
                                             !std::ranges::all_of(reports, has_returned);
-    return have_parted_over_bad_input || run.is_bloated || std::ranges::any_of(reports, has_lost_something);
+    const bool may_have_left_a_send =
+        std::ranges::any_of(reports, &RankReport::failed) && run.oracle.has_unrecorded_sends(run.drawn);
+    return have_parted_over_bad_input || may_have_left_a_send || run.is_bloated ||
+           std::ranges::any_of(reports, has_lost_something);
   }
 
   [[nodiscard]] Wait wait_for(const Run& run) const {

@@ -23,7 +23,7 @@ class SubjectRunner {
         suite_(suite_of(check.suite, properties_)),
         ranks_(parts.foreign ? *parts.foreign
                              : ForeignRanks{std::make_shared<RankPool>(parts.worker, setting.device, gpus)}),
-        deadline_(options.deadline.value_or(setting.device == Device::cuda ? 20 : 10)),
+        deadline_(options.deadline.value_or(ranks_.deadline.value_or(setting.device == Device::cuda ? 20 : 10))),
         executor_(*ranks_.pool, suite_.name, setting, {deadline_, ranks_.sleeps_only_on_peers ? deadline_ / 10 : 0}),
         slots_(std::make_shared<Slots>(options.jobs > 0 ? options.jobs : ranks_.pool->capacity().jobs(setting.world))),
         trials_(with_histories(executor(), slots_), options.strict) {

@@ -110,7 +110,7 @@ class CaseSource {
   [[nodiscard]] virtual CasePtr read(const Json& json) const = 0;
   [[nodiscard]] virtual bool has_contract() const = 0;
   /// Whether every case has some settings in common, as under a config.
-  [[nodiscard]] virtual bool pins_settings() const { return false; }
+  [[nodiscard]] virtual bool rules_out_cases() const { return false; }
   /// The name of each feature that some case may have, if the property can tell.
   [[nodiscard]] virtual std::vector<std::string> every_feature() const = 0;
   /// For a reader, what the subject's declarations keep from being drawn or compared.

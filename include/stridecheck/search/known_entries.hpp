@@ -30,7 +30,8 @@ inline Outcome replay_witness(const Search& search, const StoredCase& entry, con
   Outcome outcome = search.trials.first_failure(drawn, attempts_for(entry), patience);
   if (fails_as_stored(entry, outcome) || outcome.in_fresh_ranks || !outcome.ran) return outcome;
   if (!search.leaks_state && !outcome.follows_error) return outcome;
-  return search.confirming_trials().first_failure(drawn, attempts_for(entry), patience);
+  // A flaky entry has had its many attempts, and a fresh group for each of as many more would use up the run.
+  return search.confirming_trials().run(drawn, patience);
 }
 
 /// Replays an entry of a known list. It counts as known only while its case still fails as the entry says.
@@ -42,7 +43,7 @@ inline void check_known_entry(Search& search, StoredCase entry) {
     witness.drawn = search.suite.read(entry);
   } catch (const BeyondSubject&) {
     // A config that rules the case out says nothing of whether its fault is fixed.
-    if (search.suite.pins_settings()) return;
+    if (search.suite.rules_out_cases()) return;
     search.result.fixed.push_back({search.suite.parse(entry)->operation(), {verdict}, entry.trigger});
     return;
   }

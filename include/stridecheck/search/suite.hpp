@@ -51,8 +51,8 @@ struct Suite {
     return kind.is_shared && contains(kind.operations, operation);
   }
 
-  [[nodiscard]] bool pins_settings() const {
-    return std::ranges::any_of(kinds, [](const CaseKind& kind) { return kind.source->pins_settings(); });
+  [[nodiscard]] bool rules_out_cases() const {
+    return std::ranges::any_of(kinds, [](const CaseKind& kind) { return kind.source->rules_out_cases(); });
   }
 
   /// The case as it is written.

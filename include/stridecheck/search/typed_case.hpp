@@ -298,9 +298,9 @@ class TypedSource final : public CaseSource {
     return !contract_->tested.empty() || !contract_->declared.empty();
   }
 
-  [[nodiscard]] bool pins_settings() const override {
-    if constexpr (requires { P::pins_settings(declared_); }) {
-      return P::pins_settings(declared_);
+  [[nodiscard]] bool rules_out_cases() const override {
+    if constexpr (requires { P::rules_out_cases(declared_); }) {
+      return P::rules_out_cases(declared_);
     } else {
       return false;
     }

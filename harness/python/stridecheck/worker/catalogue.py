@@ -41,6 +41,8 @@ class Row:
     precomputed: list[str] = field(default_factory=list)
     # The file of subjects/ that has its `ParallelEngine`, without ".py", if that is not its own.
     parallel_file: str | None = None
+    # The value of `--model` where that is left out, for a subject that trains no generated model.
+    default_model: str = ""
 
     @property
     def module_name(self) -> str:
@@ -51,7 +53,7 @@ class Row:
         return self.file.with_stem(self.parallel_file or self.file.stem)
 
     def for_driver(self) -> dict[str, Any]:
-        keys = ("name", "description", "package", "suites", "device", "reads_config", "listed")
+        keys = ("name", "description", "package", "suites", "device", "reads_config", "listed", "default_model")
         return {key: getattr(self, key) for key in keys}
 
 

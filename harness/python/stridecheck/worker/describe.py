@@ -37,12 +37,14 @@ def description_of(subject: Subject, settings: dict[str, Any]) -> dict[str, Any]
     notes = [f"Python {sys.version.split()[0]}, {packages}"]
     spec = spec_of(subject, engine, settings, notes) if engine else None
     parallel = declared_parallel(subject, settings, notes)
+    declare_trainer = subject.hook("declare_trainer")
+    trainer = declare_trainer(settings, notes) if declare_trainer else None
     warnings = [note.removeprefix("warning: ") for note in notes if note.startswith("warning: ")]
     return {
         "versions": versions,
         "notes": notes,
         "workarounds": torch_workarounds(settings["device"])
-        + ([LEAK_WORKAROUND] if engine else [])
+        + ([LEAK_WORKAROUND] if engine or trainer else [])
         + subject.workarounds,
         "warnings": warnings if subject.row else module_warnings(subject.module),
         "collectives": operations_of(subject.collectives),
@@ -57,6 +59,9 @@ def description_of(subject: Subject, settings: dict[str, Any]) -> dict[str, Any]
         "parallel": parallel,
         "signature": None if subject.row else signature_in(subject.module),
         "contract": getattr(subject.module, "CONTRACT", []),
+        "trainer": trainer,
+        "compiles": "compile" in settings.get("asked_options", []),
+        "model_is_of_a_type": hasattr(subject.build_own_model, "architecture"),
         "parameters": describe_model(subject.build_own_model) if subject.build_own_model else [],
     }
 

@@ -13,12 +13,13 @@ from torch.utils._pytree import tree_leaves
 
 class PassRecorder:
     def __init__(self) -> None:
+        self.is_on = True
         self.output_sums: list[torch.Tensor] = []
         self.gradient_sums: list[torch.Tensor] = []
 
     def note_output(self, module: nn.Module, inputs: Any, output: Any) -> None:
         """It is a forward hook."""
-        if torch.compiler.is_compiling():
+        if not self.is_on or torch.compiler.is_compiling():
             return
         for leaf in tree_leaves(output):
             if type(leaf) is torch.Tensor and leaf.grad_fn is not None and is_summable(leaf):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 # A user's own module may read its rank as it is imported, so it is left to the ranks.
-LIBRARIES = ("torch", "deepspeed", "transformers", "peft", "accelerate", "networkx", "numpy", "sympy")
+LIBRARIES = ("torch", "deepspeed", "transformers", "peft", "accelerate", "lightning", "networkx", "numpy", "sympy")
 
 
 class LateImports:

@@ -5,6 +5,7 @@ import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch import nn
@@ -12,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from .digests import PassRecorder
 from .errors import Unusable
+from .meshes import whole
 from .model import Model
 from .observation import DTYPES
 from .plan import Plan
@@ -72,12 +74,27 @@ class OwnModel(Model):
             data = dict(data)
         return tree_map_only(torch.Tensor, self.moved, copy.copy(data))
 
+    def computes_its_own_loss(self) -> bool:
+        """Whether the loss is `module(**batch).loss` of a Hugging Face model, which a trainer then calls by itself."""
+        data, module = self.data(0), mock.Mock()
+        if not (isinstance(data, dict) and "labels" in data and hasattr(self.layers[0], "save_pretrained")):
+            return False
+        try:
+            loss = self.loss(module, data)
+        except Exception:
+            # Any other loss is likely to fail on a stand-in for the module.
+            return False
+        return loss is module.return_value.loss and module.call_args.kwargs.keys() == data.keys()
+
     def moved(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self.plan.device, getattr(torch, self.plan.dtype) if tensor.is_floating_point() else None)
 
 
 def seed_generators(seed: int) -> None:
-    torch.manual_seed(seed)
+    # torch.manual_seed would take a millisecond to note the seed for each kind of device that has not started.
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
     random.seed(seed)
     # PyTorch has imported NumPy if it is installed.
     if numpy := sys.modules.get("numpy"):
@@ -132,12 +149,16 @@ def comparable_buffers(module: nn.Module) -> dict[str, torch.Tensor]:
     return {name: buffer for name, buffer in module.named_buffers() if buffer.dtype in DTYPES}
 
 
+def own_state(model: OwnModel, is_start: bool) -> dict[str, Any]:
+    """What the model has to add to an engine's report."""
+    state: dict[str, Any] = {"digests": model.passes.take_digests()}
+    # An engine that has not called the model trains a copy, so the buffers of this one say nothing.
+    if is_start or state["digests"]:
+        state["buffers"] = [whole(buffer).clone() for buffer in comparable_buffers(model).values()]
+    return state
+
+
 def with_own_state(reports: Iterable[dict[str, Any]], models: list[OwnModel]) -> Iterator[dict[str, Any]]:
-    """Adds to each of an engine's reports what the last of the models has to tell."""
+    """The last of the models is the one in training."""
     for snapshot, report in enumerate(reports):
-        state: dict[str, Any] = {"digests": models[-1].passes.take_digests()}
-        # An engine that has not called the model trains a copy, so the buffers of this one say nothing.
-        if snapshot == 0 or state["digests"]:
-            buffers = comparable_buffers(models[-1]).values()
-            state["buffers"] = [each.full_tensor() if hasattr(each, "full_tensor") else each for each in buffers]
-        yield report | state
+        yield report | own_state(models[-1], is_start=snapshot == 0)

@@ -91,6 +91,8 @@ class Plan:
     own_model_leaves_out_parameters: bool = True
     # The "type", "given" and "config" of a Hugging Face model, which then takes the place of the user's.
     architecture: dict[str, Any] | None = None
+    # The engine under a trainer.
+    strategy: str | None = None
 
     def __post_init__(self) -> None:
         self.worlds = self.worlds or [len(step) for step in self.steps]

@@ -1,7 +1,8 @@
 """Answers the driver's requests in one rank. A request is JSON, which a NUL byte and raw storages may follow."""
 
+import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from .catalogue import backend_for
@@ -18,7 +19,7 @@ from .own_model import Build, OwnModel, with_own_state
 from .parallel.on_ranks import run_transformer
 from .parallel.one_device import train_on_one_device
 from .plan import CollectivePlan, EmbeddingPlan, Plan, ProgramPlan, TransformerPlan
-from .shared_folder import CheckpointFolders, sharing_checkpoints
+from .shared_folder import CheckpointFolders, share_folder, sharing_checkpoints
 from .snapshots import observe, one_device_as_rank
 from .storages import run_collectives
 from .subject import Subject, is_reference
@@ -87,8 +88,13 @@ class Requests:
         folder = self.folders.for_next_case(create=resumes)
         return run_transformer(plan, self.on_these_hosts(self.subject.parallel.ParallelEngine, resumes), str(folder))
 
-    def train(self, plan: Plan, build_own_model: Build) -> Iterator[dict[str, Any]]:
+    def train(self, plan: Plan, build_own_model: Build) -> Iterable[dict[str, Any]]:
         folder = self.folders.for_next_case(create=plan.resumes)
+        if job_class := self.subject.hook("JOB"):
+            from .trainers.jobs_of_case import run_jobs
+
+            share = functools.partial(share_folder, self.link, self.hosts, folder)
+            return run_jobs(plan, build_own_model, job_class, str(folder), share)
         engine = self.on_these_hosts(self.module.Engine, plan.resumes)
         if plan.layers:
             return on_ranks(plan, make_model, engine, str(folder))

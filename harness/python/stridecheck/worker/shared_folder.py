@@ -46,7 +46,6 @@ class CheckpointFolders:
 
 def sharing_checkpoints(engine_class: Any, store: dist.Store, hosts: list[int]) -> Any:
     """An engine whose loading ranks find every file that any host had once all ranks had saved."""
-    own_host = hosts[dist.get_rank()]
 
     class Sharing(engine_class):  # type: ignore[misc]
         def __init__(self, model: Any, plan: Any, group: Any) -> None:
@@ -56,22 +55,38 @@ def sharing_checkpoints(engine_class: Any, store: dist.Store, hosts: list[int]) 
 
         def save(self, folder: str) -> None:
             super().save(folder)
-            barrier_on_own_gpu(self.stridecheck_group)
-            if is_first_on_host(hosts):
-                publish_files(store, Path(folder), own_host)
-            barrier_on_own_gpu(self.stridecheck_group)
+            publish_on_each_host(store, hosts, Path(folder), self.stridecheck_group)
 
         def load(self, folder: str) -> None:
-            barrier_on_own_gpu(self.stridecheck_group)
-            # The store echoes writes in order, so when this one returns, every host's files have arrived.
-            store.add("sync", 1)
-            if is_first_on_host(hosts):
-                for host in set(hosts) - {own_host}:
-                    fetch_files(store, Path(folder), host)
-            barrier_on_own_gpu(self.stridecheck_group)
+            fetch_on_each_host(store, hosts, Path(folder), self.stridecheck_group)
             super().load(folder)
 
     return Sharing
+
+
+def share_folder(store: dist.Store, hosts: list[int], folder: Path) -> None:
+    """Every rank calls it, and afterwards each finds every file that any host had."""
+    barrier_on_own_gpu(dist.group.WORLD)
+    if len(set(hosts)) > 1:
+        publish_on_each_host(store, hosts, folder, dist.group.WORLD)
+        fetch_on_each_host(store, hosts, folder, dist.group.WORLD)
+
+
+def publish_on_each_host(store: dist.Store, hosts: list[int], folder: Path, group: Any) -> None:
+    barrier_on_own_gpu(group)
+    if is_first_on_host(hosts):
+        publish_files(store, folder, hosts[dist.get_rank()])
+    barrier_on_own_gpu(group)
+
+
+def fetch_on_each_host(store: dist.Store, hosts: list[int], folder: Path, group: Any) -> None:
+    barrier_on_own_gpu(group)
+    # The store echoes writes in order, so when this one returns, every host's files have arrived.
+    store.add("sync", 1)
+    if is_first_on_host(hosts):
+        for host in set(hosts) - {hosts[dist.get_rank()]}:
+            fetch_files(store, folder, host)
+    barrier_on_own_gpu(group)
 
 
 def publish_files(store: dist.Store, folder: Path, host: int) -> None:

@@ -45,7 +45,8 @@ def notes_of(report: dict[str, Any]) -> dict[str, Any]:
     numbers = {key: float(report[key]) for key in NUMBERS if report.get(key) is not None}
     return {
         "losses": [float(loss) for loss in report.get("losses", [])],
-        "skipped": bool(report.get("skipped")),
+        # An engine gives None if it cannot tell.
+        **({} if report.get("skipped", False) is None else {"skipped": bool(report.get("skipped"))}),
         "has_gradients": "gradients" in report,
         **numbers,
         **({"digests": report["digests"], "has_buffers": "buffers" in report} if "digests" in report else {}),

@@ -83,8 +83,11 @@ def import_subject(settings: dict[str, Any]) -> Subject:
     module = import_module(row.module_name if row else settings["subject"].removeprefix("python:"))
     parallel = import_module(f"{__package__}.subjects.{row.parallel_path.stem}") if row else module
     subject = Subject(module, row, parallel if hasattr(parallel, "ParallelEngine") else None)
-    if hasattr(module, "Engine") or subject.parallel:
+    if hasattr(module, "Engine") or subject.parallel or subject.hook("JOB"):
         import_module(NEEDED_BY_OPTIMIZERS)
+    # It may import a package that the next lines prepare.
+    if prepare_run := subject.hook("prepare_run"):
+        prepare_run(settings)
     for other in built_in_rows():
         if other.prepares_package and other.package in sys.modules:
             adapter = import_module(other.module_name)
@@ -92,8 +95,6 @@ def import_subject(settings: dict[str, Any]) -> Subject:
             subject.workarounds += adapter.package_workarounds(settings["device"])
     if prepare := subject.hook("prepare"):
         prepare()
-    if prepare_run := subject.hook("prepare_run"):
-        prepare_run(settings)
     if workarounds := subject.hook("workarounds"):
         subject.workarounds += workarounds(settings["device"])
     return subject

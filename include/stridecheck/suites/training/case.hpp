@@ -146,11 +146,12 @@ struct ModelSurvey {
   }
 };
 
-/// The engine and the model that a case is meant for. They are no part of the case's file or of its identity.
+/// The engine and the model that a case is meant for. Only the strategy is in the case's file.
 struct SubjectOfCase {
   std::shared_ptr<const EngineSpec> spec{};
   std::vector<std::int64_t> own_parameter_sizes{};  ///< Of the user's own model, if the case trains one.
   std::optional<ModelSurvey> own_model{};
+  std::string strategy{};  ///< The engine under a trainer. A file names it as the case's operation.
 
   bool operator==(const SubjectOfCase& /*other*/) const { return true; }
 };

@@ -59,7 +59,7 @@ struct TrainingCases {
     return every_training_feature(declared.contains("engine") ? *read_spec(declared) : EngineSpec{});
   }
 
-  static bool pins_settings(const Json& declared) {
+  static bool rules_out_cases(const Json& declared) {
     return declared.contains("engine") && !read_spec(declared)->pinned.empty();
   }
 
@@ -97,6 +97,7 @@ struct TrainingCases {
   static SubjectOfCase subject_of(const Json& declared) {
     SubjectOfCase subject{read_spec(declared), declared.value("sizes", std::vector<std::int64_t>())};
     if (declared.contains("survey")) subject.own_model = read_value<ModelSurvey>({declared["survey"], "the survey"});
+    subject.strategy = declared.value("strategy", "");
     return subject;
   }
 
@@ -112,29 +113,37 @@ struct TrainingCases {
 };
 
 /// The cases of the `model` suite, which have no layers. `declared` also holds the "sizes" of the model's parameters,
-/// and its "survey".
+/// its "survey", and a trainer's "strategy".
 struct OwnModelCases : TrainingCases {
   static constexpr std::string_view name = "model";
   static constexpr std::string_view feature_topic = "features";
 
-  static Json write_case(const Case& drawn) { return record_json(drawn, ""); }
+  static std::string_view operation(const Case& drawn) {
+    return drawn.subject.strategy.empty() ? name : std::string_view(drawn.subject.strategy);
+  }
+
+  static Json write_case(const Case& drawn) { return record_json(drawn, drawn.subject.strategy); }
 
   static Case read_case(const Json& json) {
     Case stored = read_record_case<Case>(json);
+    const Field field(json, "case");
     stored.layers.clear();
-    if (stored.model && stored.model->type.empty())
-      Field(json, "case").fail("the model needs a \"type\", such as llama");
+    if (stored.model && stored.model->type.empty()) field.fail("the model needs a \"type\", such as llama");
+    if (const auto strategy = field.find("operation")) stored.subject.strategy = lowercase(strategy->text());
     require_normal(stored, normalise);
     return stored;
   }
 
   static void bind(Case& stored, const Json& declared) {
+    const std::string& written = stored.subject.strategy;
+    if (!written.empty() && declared.value("strategy", written) != written)
+      throw BeyondSubject(cat("the case trains over ", printable(written), ", and this run cannot; drop --config"));
     TrainingCases::bind(stored, declared);
     if (declared.contains("engine")) give_to_architecture(stored);
   }
 
   /// A run's model rules out the cases of other types, as a config does those with other settings.
-  static bool pins_settings(const Json& /*declared*/) { return true; }
+  static bool rules_out_cases(const Json& /*declared*/) { return true; }
 };
 
 }  // namespace stridecheck::detail

@@ -3,7 +3,6 @@
 import warnings
 from typing import Any
 
-import torch
 import transformers
 from torch import nn
 
@@ -28,19 +27,28 @@ class HuggingFaceModel:
         if self.architecture.uses("resized_embeddings"):
             module.resize_token_embeddings(config.vocab_size + ADDED_WORDS, mean_resizing=False)
         if self.architecture.uses("gradient_checkpointing"):
-            # Later releases have another name for it.
-            getattr(module, "activation_checkpointing_enable", module.gradient_checkpointing_enable)()
+            enable_checkpoints(module)
         if self.architecture.uses("lora"):
             module = with_lora(module)
         return module, lambda: self.batch(config), loss_of
 
     def plain_module(self) -> Any:
         auto_class = getattr(transformers, self.task.auto_class)
-        return auto_class.from_config(config_of(self.architecture), trust_remote_code=False, dtype=torch.float32)
+        return auto_class.from_config(config_of(self.architecture), trust_remote_code=False).float()
 
     def batch(self, config: Any) -> Batch:
         batch = self.task.batch(config, self.architecture.uses("padding"))
         return with_ignored_labels(batch) if self.architecture.uses("ignored_labels") else batch
+
+
+def enable_checkpoints(module: Any) -> None:
+    """Later releases say "activation" where earlier ones said "gradient"."""
+    getattr(module, "activation_checkpointing_enable", module.gradient_checkpointing_enable)()
+
+
+def has_checkpoints(module: Any) -> bool:
+    has_later_name = hasattr(module, "is_activation_checkpointing")
+    return bool(module.is_activation_checkpointing if has_later_name else module.is_gradient_checkpointing)
 
 
 def loss_of(module: nn.Module, batch: Batch) -> Any:

@@ -47,7 +47,8 @@ def answer(request: dict[str, Any], attached: memoryview, build_own_model: Build
         if kind == "collectives" and build_own_model is not None:
             return Observation(notes={"are_called": calls_collectives(Plan.read(request["plan"]), build_own_model)})
         if kind == "survey" and build_own_model is not None:
-            return Observation(notes=survey(Plan.read(request["plan"]), build_own_model, request["is_joined"]))
+            batching = request["is_joined"], request.get("weighting", "fixed")
+            return Observation(notes=survey(Plan.read(request["plan"]), build_own_model, *batching))
     raise ValueError(f"there is no reference for a request of kind {kind!r}; docs/protocol.md lists the kinds")
 
 

@@ -36,6 +36,7 @@ class OwnPerturbedRun(PerturbedRun):
     def __init__(self, request: dict[str, Any], attached: memoryview, build_own_model: Build | None) -> None:
         super().__init__(request, attached, build_own_model)
         self.has_same_forward_passes = "forward" in request.get("same_passes", [])
+        self.model.passes.is_on = False
         self.signs = GeneratorSigns(self.number)
         # A parameter's own gradient is in no digest, and is summed in float32. In 16 bits that order does not show.
         is_narrow = all(weight.compute_dtype != torch.float32 for weight in self.weights)

@@ -25,6 +25,7 @@ from .loss_scale import LossScale
 from .own_reference import OwnReference
 from .sums import ByWeight, StepSums
 from .weight import Weight, read_weights, weights_by_place
+from .weighting import weigh_batches
 
 CLIP_EPSILON = 1e-6  # As in torch.nn.utils.clip_grad_norm_.
 
@@ -47,7 +48,7 @@ class Run(abc.ABC):
             self.model: Any = make_model(plan, 0)
             self.make_parameters_contiguous()
         elif build_own_model is not None:
-            self.set_up_own_model(build_own_model, request.get("is_joined", False))
+            self.set_up_own_model(build_own_model, request.get("is_joined", False), request.get("weighting", "fixed"))
         else:
             raise ValueError("the plan has no layers, and there is no --model to take their place")
         self.places = weights_by_place(plan, self.model.places())
@@ -62,9 +63,10 @@ class Run(abc.ABC):
     def read_plan(self, request: dict[str, Any]) -> Plan:
         return Plan.read(request["plan"])
 
-    def set_up_own_model(self, build: Build, is_joined: bool) -> None:
+    def set_up_own_model(self, build: Build, is_joined: bool, weighting: str) -> None:
         plan = self.plan
         self.model = OwnReference(plan, build, 0)
+        weigh_batches(self.model, weighting)
         if is_joined:
             self.joined_shares = len(plan.steps[0])
             plan.steps = [[list(zip(*by_share, strict=True))] for by_share in plan.steps]

@@ -19,6 +19,7 @@ from .buffers import buffers_restored
 from .facts import facts_of
 from .own_reference import JOINING_REMEDY, OwnReference
 from .precision import largest_magnitude
+from .weighting import weighs_by_targets
 
 BATCHES = range(16)
 PAIRS_OF_BATCHES = [(0, 1), (2, 3), (4, 5), (6, 7)]
@@ -52,7 +53,7 @@ def calls_collectives(plan: Plan, build: Build) -> bool:
     return are_called
 
 
-def survey(plan: Plan, build: Build, is_joined: bool) -> dict[str, Any]:
+def survey(plan: Plan, build: Build, is_joined: bool, weighting: str) -> dict[str, Any]:
     # One joined batch would get other random numbers than the ranks do.
     architecture, notes = choices_of(build, draws_rates=not is_joined)
     require_repeatable(plan, build)
@@ -66,7 +67,10 @@ def survey(plan: Plan, build: Build, is_joined: bool) -> dict[str, Any]:
     module = model.layers[0]
     if is_joined:
         require_joinable(model)
+    is_weighted = weighs_by_targets(model, weighting)
+    reference = "joined" if is_joined else "per-rank"
     return {
+        "reference": "each step's batches as one, weighted by their targets" if is_weighted else reference,
         "for_draws": {
             "architecture": architecture,
             "largest_gradient": largest,
@@ -77,7 +81,7 @@ def survey(plan: Plan, build: Build, is_joined: bool) -> dict[str, Any]:
         },
         "facts": facts_of(module, model.places(), uses),
         "notes": notes,
-        "distance_to_joined": None if is_joined else distance_to_joined(model),
+        "distance_to_joined": None if is_joined or is_weighted else distance_to_joined(model),
     }
 
 

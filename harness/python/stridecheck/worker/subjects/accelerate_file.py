@@ -37,10 +37,15 @@ def read_bytes(file: str) -> bytes:
     return data
 
 
+def subject_of_file(file: str) -> str:
+    """The engine that a config is for. Any file but Accelerate's YAML is DeepSpeed's."""
+    return AccelerateFile(file, None, []).subject if file.lower().endswith(YAML_SUFFIXES) else "deepspeed"
+
+
 class AccelerateFile:
     """Each key that is taken counts as tested. `finish` tells of the rest."""
 
-    def __init__(self, file: str, subject: str, notes: list[str]) -> None:
+    def __init__(self, file: str, subject: str | None, notes: list[str]) -> None:
         self.file = file
         self.notes = notes
         if subject != "deepspeed" and not file.lower().endswith(YAML_SUFFIXES):
@@ -65,7 +70,8 @@ class AccelerateFile:
         meant = SUBJECTS[self.take_choice("distributed_type", "", list(SUBJECTS))]
         if meant == "fsdp" and self.take_choice("fsdp_version", 1, ["1", "2"]) == "2":
             meant = "fsdp2"
-        if meant != subject:
+        self.subject = meant
+        if subject not in (meant, None):
             raise Unusable(f"{file} is a config for {meant}, and not for {subject}; pass --subject {meant}")
         if processes := self.take("num_processes", None):
             notes.append(f"{file}: num_processes is {processes}; --world sets the number of ranks")
@@ -105,7 +111,7 @@ class AccelerateFile:
             del chosen[name]
         dtype = self.take_dtype()
         pinned = {
-            "engine": dict.fromkeys(free, "free") | chosen,
+            "engine": dict.fromkeys([*free, "compile"], "free") | chosen,
             "dtype": dtype,
             "master_weights": True,
             "communication_dtype": None,

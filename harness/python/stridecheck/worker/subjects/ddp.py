@@ -10,6 +10,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from ..model import Model, widen
 from ..plan import Plan
 from .accelerate_file import pin_ddp
+from .layer_options import CHECKPOINT_OPTIONS, apply_layer_options, with_layer_options
 from .torch_loop import LACKS, SPEC, WORKAROUNDS, TorchLoop, flag, in_every_case
 
 SUBJECT = {
@@ -63,6 +64,7 @@ def spec() -> dict[str, Any]:
 def apply_settings(spec: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
     if settings.get("model"):
         spec["options"].append(in_every_case("searches_only_if_needed"))
+    spec = with_layer_options(spec, settings, CHECKPOINT_OPTIONS)
     return pin_ddp(spec, settings["config"], notes) if settings.get("config") else spec
 
 
@@ -113,6 +115,7 @@ class MixedPrecision(nn.Module):
 class Engine(TorchLoop):
     def __init__(self, model: Model, plan: Plan, group: Any) -> None:
         self.dtypes = [parameter.dtype for parameter in model.places()]
+        apply_layer_options(model)
         # The option counts float32 elements, and DDP counts mebibytes.
         bucket_size = plan.options.get("bucket_size")
         computes_with_copies = plan.keeps_masters and bool(plan.layers) and not plan.options.get("cast_parameters")

@@ -19,6 +19,7 @@ from ..model import Model, widen
 from ..plan import Plan
 from .accelerate_file import pin_fsdp
 from .fsdp2 import blocks, prepare_run  # noqa: F401
+from .layer_options import CHECKPOINT_OPTIONS, apply_layer_options, with_layer_options
 from .torch_loop import BUSY_GPU, LACKS, SPEC, WORKAROUNDS, TorchLoop, flag, in_every_case
 
 SUBJECT = {
@@ -105,6 +106,7 @@ def spec() -> dict[str, Any]:
 def apply_settings(spec: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
     if settings.get("model"):
         spec["options"].append(in_every_case("own_module_is_root"))
+    spec = with_layer_options(spec, settings, CHECKPOINT_OPTIONS)
     return pin_fsdp(spec, settings["config"], notes) if settings.get("config") else spec
 
 
@@ -180,6 +182,7 @@ def as_default_group(group: Any) -> Iterator[None]:
 class Engine(TorchLoop):
     def __init__(self, model: Model, plan: Plan, group: Any) -> None:
         self.group = group
+        apply_layer_options(model)
         holders = holders_of_places(model)
         model.places = lambda: [getattr(holder, name) for holder, name in holders]  # type: ignore[method-assign]
         if plan.keeps_masters:

@@ -16,6 +16,8 @@ from ..meshes import whole
 from ..model import Model, widen
 from ..plan import Plan
 from .accelerate_file import pin_fsdp2
+from .layer_options import CHECKPOINT_OPTIONS, apply_layer_options, with_layer_options
+from .shards import joined_by_rows, shard_of
 from .torch_loop import BUSY_GPU, LACKS, SPEC, WORKAROUNDS, TorchLoop, flag, in_every_case
 
 SUBJECT = {
@@ -76,6 +78,7 @@ def spec() -> dict[str, Any]:
 def apply_settings(spec: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
     if settings.get("model"):
         spec["options"].append(in_every_case("own_module_is_root"))
+    spec = with_layer_options(spec, settings, CHECKPOINT_OPTIONS)
     return pin_fsdp2(spec, settings["config"], notes) if settings.get("config") else spec
 
 
@@ -99,9 +102,14 @@ def blocks(model: Model) -> list[nn.Module]:
     return [item for item in reversed(items) if all(uses[parameter] == 1 for parameter in item.parameters())]
 
 
+def own_gradient(parameter: nn.Parameter) -> torch.Tensor:
+    return torch.zeros_like(shard_of(parameter)) if parameter.grad is None else shard_of(parameter.grad).clone()
+
+
 class Engine(TorchLoop):
     def __init__(self, model: Model, plan: Plan, group: Any) -> None:
         self.group = group
+        apply_layer_options(model)
         settings: dict[str, Any] = {"mesh": DeviceMesh.from_group(group, plan.device)}
         if plan.keeps_masters:
             widen(model)
@@ -127,13 +135,19 @@ class Engine(TorchLoop):
         self.wrapped.set_requires_gradient_sync(True)
 
     def gradients(self) -> list[torch.Tensor | None]:
-        return [None if parameter.grad is None else whole(parameter.grad).clone() for parameter in self.model.places()]
+        """These are the rank's own shards. `step` joins them afterwards, since waiting here would hide a race."""
+        return [own_gradient(parameter) for parameter in self.model.places()]
+
+    def step(self, batches: list[Any]) -> dict[str, Any]:
+        report = super().step(batches)
+        return report | {"gradients": joined_by_rows(report["gradients"], self.group)}
 
     def clip_gradients(self) -> Any:
         return whole(super().clip_gradients())
 
     def weights(self) -> list[torch.Tensor]:
-        return [whole(parameter).to(getattr(torch, self.plan.dtype)) for parameter in self.model.places()]
+        shards = [shard_of(parameter).to(getattr(torch, self.plan.dtype)) for parameter in self.model.places()]
+        return joined_by_rows(shards, self.group)
 
     def state(self) -> dict[str, Any]:
         model_state, optimizer_state = get_state_dict(self.model, self.optimizer)

@@ -13,7 +13,7 @@ from ..parallel.model import Stack
 from ..parallel.steps import TokenBatch
 from ..plan import TransformerPlan
 from .gloo_limits import DIVISOR_CONTRACT
-from .mesh_loop import LOOP_FEATURES, LOOP_WORKAROUNDS, MeshLoop, data_mesh, fsdp_settings
+from .mesh_loop import LOOP_FEATURES, LOOP_WORKAROUNDS, MeshLoop, data_mesh, fsdp_settings, gpu_options
 from .torch_loop import flag
 
 CONTRACT = DIVISOR_CONTRACT
@@ -26,6 +26,7 @@ def parallel_spec() -> dict[str, Any]:
         "options": [
             {"name": "reshard_after_forward", "values": [True, False]},
             flag("cpu_offload"),
+            *gpu_options(),
             flag("reduce_in_float32", needs=["bfloat16|float16"]),
             {"name": "gradient_divide_factor", "values": [1, 3]},
             flag("force_sum_reduction"),

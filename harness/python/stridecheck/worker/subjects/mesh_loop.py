@@ -13,7 +13,7 @@ from ..meshes import whole
 from ..parallel.model import Stack
 from ..parallel.steps import StepInput, TokenBatch
 from ..plan import TransformerPlan
-from .torch_loop import WORKAROUNDS, step_with_scaler
+from .torch_loop import CYCLES_OF_A_BUSY_GPU, WORKAROUNDS, flag, step_with_scaler
 
 # What needs no help from an engine that runs whole parts with this loop.
 LOOP_FEATURES = [
@@ -25,6 +25,11 @@ LOOP_WORKAROUNDS = [
     "each mesh has its own group in the optimizer and in clipping, since no foreach operator takes two meshes",
     "without FSDP2, 16 bits mean autocast",
 ]
+
+
+def gpu_options() -> list[dict[str, Any]]:
+    """The option `busy_gpu` is that of `TorchLoop`."""
+    return [flag("busy_gpu", needs=["cpu_offload"])] if torch.cuda.is_available() else []
 
 
 def fsdp_settings(plan: TransformerPlan) -> dict[str, Any]:
@@ -91,6 +96,8 @@ class MeshLoop:
             report = self.run_micro_batches(step.micro_batches)
         if step.forward_only:
             return report
+        if self.plan.options.get("busy_gpu"):
+            torch.cuda._sleep(CYCLES_OF_A_BUSY_GPU)  # type: ignore[no-untyped-call]
         self.scaler.unscale_(self.optimizer)
         trained = {name: weight for name, weight in self.held.named_weights().items() if weight.requires_grad}
         report["gradients"] = {

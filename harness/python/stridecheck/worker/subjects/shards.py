@@ -18,3 +18,15 @@ def joined(shard: torch.Tensor, dim: int, group: Any) -> torch.Tensor:
     result.narrow(dim, int(sizes[:position].sum()), shard.shape[dim]).copy_(shard.detach())
     dist.all_reduce(result, group=group)
     return result
+
+
+def shard_of(dtensor: Any) -> torch.Tensor:
+    shard: torch.Tensor = dtensor.detach().to_local()
+    return shard
+
+
+def joined_by_rows(shards: list[torch.Tensor], group: Any) -> list[torch.Tensor]:
+    """They travel together and on the CPU, because each collective on a shared GPU takes milliseconds."""
+    by_rank: list[Any] = [None] * dist.get_world_size(group)
+    dist.all_gather_object(by_rank, [shard.to("cpu", copy=True) for shard in shards], group)
+    return [torch.cat(pieces) for pieces in zip(*by_rank, strict=True)]

@@ -15,7 +15,7 @@ from ..meshes import whole
 from ..parallel.model import Stack
 from ..parallel.steps import StepInput, TokenBatch, recorded_masks
 from ..plan import TransformerPlan
-from .mesh_loop import LOOP_FEATURES, LOOP_WORKAROUNDS, MeshLoop, data_mesh, fsdp_settings
+from .mesh_loop import LOOP_FEATURES, LOOP_WORKAROUNDS, MeshLoop, data_mesh, fsdp_settings, gpu_options
 from .torch_loop import flag
 
 
@@ -31,6 +31,7 @@ def parallel_spec() -> dict[str, Any]:
             flag("embedding_by_columns", needs=["tp", "!tied"]),
             flag("fully_shard", needs=["!dp|dp_replicate|cp"]),
             flag("cpu_offload", needs=["dp|dp_replicate|cp|fully_shard"]),
+            *gpu_options(),
             flag("reduce_in_float32", needs=["bfloat16|float16", "dp|dp_replicate|cp|fully_shard"]),
         ],
         "lacks": [

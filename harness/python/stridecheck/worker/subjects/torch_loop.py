@@ -126,3 +126,10 @@ def step_with_scaler(scaler: Any, optimizer: Any, scaling: dict[str, Any]) -> di
     if scaler.get_scale() < scaling["minimum"]:
         scaler.update(scaling["minimum"])
     return {"skipped": not updates, "loss_scale": scaler.get_scale()}
+
+
+def set_up_scaler(scaler: Any, plan: Plan) -> None:
+    """It is for a GradScaler that a framework has made with PyTorch's defaults. Loading a state is the public way."""
+    if plan.scaling is not None:
+        settings = {"scale": plan.scaling["initial"], "growth_interval": plan.scaling["growth_window"]}
+        scaler.load_state_dict(scaler.state_dict() | settings)

@@ -7,9 +7,12 @@ import torch
 
 from ..model import Model
 from ..plan import Plan
-from . import zero_optimizers
+from .layer_options import checkpoint_layers, compile_layers
+from .torch_loop import set_up_scaler
 from .zero_config import deepspeed_config
-from .zero_options import CALL_OPTIONS, METHODS_OF_OPTIONS, OWN_OPTIMIZER, TOP_OPTIONS, ZERO_OPTIONS
+from .zero_nvme import offload_to_files
+from .zero_saved import saved_weights
+from .zero_spec import apply_settings, prepare_run, spec  # noqa: F401
 
 SUBJECT = {
     "name": "deepspeed",
@@ -27,6 +30,12 @@ SUBJECT = {
 IMPORTED_LATE = ["deepspeed.runtime.zero.muon.muon_optimizer"]
 
 CONTRACT = [
+    {
+        "reason": "ZeRO 3 offloads the optimizer's states only for DeepSpeed's own fused Adam",
+        "source": "offload_states in deepspeed/runtime/zero/stage3.py",
+        "message": "Offloading is supported only for DeepSpeed FusedAdam",
+        "when": ["stage=3", "offload_states=blocking|offload_states=non_blocking"],
+    },
     {
         "reason": "without ZeRO, gradients accumulate in the model's dtype",
         "source": "_do_optimizer_sanity_check in deepspeed/runtime/engine.py",
@@ -85,76 +94,34 @@ def workarounds(device: str) -> list[str]:
     ]
 
 
-def has_option(name: str) -> bool:
-    """Whether the installed release has the config key."""
-    fields = deepspeed.runtime.zero.config.DeepSpeedZeroConfig.model_fields
-    keys = {*fields, *(field.alias for field in fields.values()), "bf16"}
-    keys |= {value for value in vars(deepspeed.runtime.constants).values() if isinstance(value, str)}
-    return name.partition(".")[0] in keys
-
-
-def has_call(name: str) -> bool:
-    """Whether the installed release can be called in that way."""
-    return name not in METHODS_OF_OPTIONS or hasattr(deepspeed.DeepSpeedEngine, METHODS_OF_OPTIONS[name])
-
-
-def spec() -> dict[str, Any]:
-    config_options = [*ZERO_OPTIONS, *TOP_OPTIONS]
-    present = [option for option in config_options if has_option(option.name)]
-    present += [option for option in CALL_OPTIONS if has_call(option.name)]
-    absent = [option for option in config_options + CALL_OPTIONS if option not in present]
-    return {
-        "options": [
-            {"name": "stage", "values": [0, 1, 2, 3], "is_size": False, "is_path": True},
-            *(option._asdict() for option in present),
-        ],
-        "absent_options": [option.name for option in [*absent, OWN_OPTIMIZER]],
-        "compute_dtypes": ["float16", "bfloat16"],
-        "accumulation_dtypes": ["float32"],
-        "communication_dtypes": ["float32", "float16", "bfloat16"],
-        "optimizers": ["sgd", "adam", "adamw"],
-        "momentum_and_decay": True,
-        "clips": True,
-        "scales_loss": True,
-        "unused_gradient_is_zero": True,
-        "scale_grows_late": True,
-        "spreads_buffers": False,
-        "dimensions": ["rate_schedule"],
-        "lacks": [
-            ["loss_scaling", "!float16"],
-            ["odd_scale"],
-            ["manual_boundary", "managed_gradient_accumulation=false"],
-            ["read_gradients", "managed_gradient_accumulation=false"],
-            ["own_optimizer", "!adaptive"],
-        ],
-    }
-
-
-def uses_own_optimizers(settings: dict[str, Any]) -> bool:
-    return bool(settings.get("own_optimizers")) or OWN_OPTIMIZER.name in settings.get("case_options", [])
-
-
-def prepare_run(settings: dict[str, Any]) -> None:
-    if uses_own_optimizers(settings):
-        zero_optimizers.build(settings["device"])
-
-
-def apply_settings(spec: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
-    """The spec under `--config` and `--own-optimizers`."""
-    if settings.get("config"):
-        from .zero_file import pin_config
-
-        spec = pin_config(spec, settings["config"], notes)
-    if uses_own_optimizers(settings):
-        spec["options"].append(OWN_OPTIMIZER._asdict())
-        spec["absent_options"].remove(OWN_OPTIMIZER.name)
-        if settings.get("config"):
-            spec["pinned"]["engine"][OWN_OPTIMIZER.name] = True
-    return spec
-
-
 def loss_scale_of(engine: Any) -> float:
     return float(getattr(engine.optimizer, "loss_scale_config", engine.optimizer).cur_scale)
+
+
+def autocast_scaler_of(engine: Any) -> Any:
+    return engine.torch_autocast_z0_gradscaler or engine.optimizer.torch_autocast_gradscaler
+
+
+def whole_weights(parameters: list[torch.nn.Parameter]) -> list[torch.Tensor]:
+    weights = []
+    for parameter in parameters:
+        with deepspeed.zero.GatheredParameters(parameter):
+            weights.append(parameter.detach().clone())
+    return weights
+
+
+def reentrant_checkpoint(function: Any, x: Any) -> Any:
+    """It gives the parameters a gradient only if some argument needs one, so its users add one that does."""
+    return deepspeed.checkpointing.checkpoint(lambda x, _: function(x), x, torch.zeros(1, requires_grad=True))
+
+
+def checkpoint_activations(model: Model, config: dict[str, Any]) -> None:
+    keys = config.get("activation_checkpointing", {})
+    deepspeed.checkpointing.configure(
+        None, partition_activations=keys.get("partition_activations"), checkpoint_in_cpu=keys.get("cpu_checkpointing")
+    )
+    is_reentrant = model.plan.options["checkpoint_activations"] == "reentrant"
+    checkpoint_layers(model, reentrant_checkpoint if is_reentrant else deepspeed.checkpointing.non_reentrant_checkpoint)
 
 
 def full_gradients(engine: Any, model: Model) -> list[torch.Tensor | None]:
@@ -169,6 +136,12 @@ class Engine:
         self.plan = plan
         self.model = model
         config = deepspeed_config(plan)
+        if plan.options.get("optimizer_on_nvme") or plan.options.get("parameters_on_nvme"):
+            self.nvme_folder = offload_to_files(config, plan)
+        if plan.options.get("weights_from"):
+            config["zero_optimization"]["stage3_gather_16bit_weights_on_model_save"] = True
+        if plan.options.get("compile"):
+            compile_layers(model, plan.options["compile"])
         if plan.options.get("zero_init") and plan.options.get("stage") == 3:
             deepspeed.zero.Init(module=model, config_dict_or_path=config)
         arguments: dict[str, Any] = {"model": model, "config": config}
@@ -179,6 +152,10 @@ class Engine:
         if set(plan.rate_factors) != {1}:
             arguments["lr_scheduler"] = self.schedule
         self.engine = deepspeed.initialize(**arguments)[0]
+        if plan.options.get("checkpoint_activations"):
+            checkpoint_activations(model, config)
+        if plan.autocast_dtype == "float16":
+            set_up_scaler(autocast_scaler_of(self.engine), plan)
 
     def schedule(self, optimizer: Any) -> Any:
         """DeepSpeed calls this once it has the optimizer, and then steps and saves the schedule itself."""
@@ -208,7 +185,13 @@ class Engine:
                     self.engine.step()
         if self.plan.options.get("read_norm"):
             report["gradient_norm"] = self.engine.get_global_grad_norm()
-        if self.plan.scaling is not None:
+        if self.plan.options.get("offload_states"):
+            self.engine.offload_states(non_blocking=self.plan.options["offload_states"] == "non_blocking")
+            self.engine.reload_states(non_blocking=self.plan.options["offload_states"] == "non_blocking")
+        if self.plan.autocast_dtype == "float16":
+            # DeepSpeed does not say whether this scaler has skipped the step, so only the weights tell.
+            report |= {"skipped": None, "loss_scale": autocast_scaler_of(self.engine).get_scale()}
+        elif self.plan.scaling is not None:
             report["skipped"] = not self.engine.was_step_applied()
             report["loss_scale"] = loss_scale_of(self.engine)
             report["optimizer_steps"] = self.engine.global_steps - self.engine.skipped_steps
@@ -226,13 +209,9 @@ class Engine:
         return value
 
     def weights(self) -> list[torch.Tensor]:
-        if self.plan.options.get("stage") != 3:
-            return list(self.model.places())
-        weights = []
-        for parameter in self.model.places():
-            with deepspeed.zero.GatheredParameters(parameter):
-                weights.append(parameter.detach().clone())
-        return weights
+        if self.plan.options.get("weights_from") and self.engine.global_steps == len(self.plan.steps):
+            return saved_weights(self.engine, self.model, self.plan.options["weights_from"])
+        return whole_weights(self.model.places()) if self.plan.options.get("stage") == 3 else self.model.places()
 
     def save(self, folder: str) -> None:
         self.engine.save_checkpoint(folder)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ..plan import Plan
-from .zero_options import TOP_OPTIONS, ZERO_OPTIONS
+from .zero_options import CHECKPOINT_OPTIONS, TOP_OPTIONS, ZERO_OPTIONS
 
 SHORT_NAMES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
@@ -20,6 +20,8 @@ def deepspeed_config(plan: Plan) -> dict[str, Any]:
         put(config, "bf16.enabled", True)
     if plan.dtype == "float16":
         config["fp16"] = {"enabled": True, **scale_settings(plan.scaling)}
+    if plan.autocast_dtype or (plan.options.get("torch_autocast") and plan.dtype != "float32"):
+        config["torch_autocast"] = {"enabled": True, "dtype": plan.autocast_dtype or plan.dtype}
     if plan.accumulation_dtype:
         put(config, "data_types.grad_accum_dtype", SHORT_NAMES[plan.accumulation_dtype])
     if plan.communication_dtype:
@@ -40,7 +42,7 @@ def put_options(config: dict[str, Any], options: dict[str, Any], elements: int) 
     if stage > 0:
         for name, value in zero_settings(options, elements).items():
             put(config, f"zero_optimization.{name}", value)
-    for option in TOP_OPTIONS:
+    for option in [*TOP_OPTIONS, *CHECKPOINT_OPTIONS[1:]]:
         if option.name in options:
             put(config, option.name, options[option.name])
 

@@ -8,7 +8,7 @@ import deepspeed
 
 from ..errors import Unusable
 from .accelerate_file import YAML_SUFFIXES, AccelerateFile
-from .zero_options import CALL_OPTIONS, TOP_OPTIONS, ZERO_OPTIONS
+from .zero_options import CHECKPOINT_OPTIONS, NVME_SECTIONS, OWN_OPTIMIZER, TOP_OPTIONS, ZERO_OPTIONS
 from .zero_parser import Leaves, ParsedConfig, plain, read_leaves
 
 ZERO = "zero_optimization."
@@ -34,19 +34,30 @@ ACCELERATE_KEYS = {
 }
 
 
+def leaves_of_file(file: str, notes: list[str]) -> tuple[Leaves, bool]:
+    """DeepSpeed's keys, and whether the job may build its model under zero.Init."""
+    leaves = {} if file.lower().endswith(YAML_SUFFIXES) else read_leaves(file)
+    if leaves and "distributed_type" not in leaves:
+        return leaves, True
+    accelerate = AccelerateFile(file, "deepspeed", notes)
+    leaves = leaves_from_accelerate(accelerate)
+    allows_zero_init = accelerate.take_flag("zero3_init_flag", True)
+    accelerate.finish()
+    return leaves, allows_zero_init
+
+
 def pin_config(spec: dict[str, Any], file: str, notes: list[str]) -> dict[str, Any]:
     """What the file sets is pinned, what it leaves out has DeepSpeed's default, and "auto" is drawn."""
-    leaves = {} if file.lower().endswith(YAML_SUFFIXES) else read_leaves(file)
-    call_options = {option.name: "free" for option in CALL_OPTIONS}
-    if not leaves or "distributed_type" in leaves:
-        accelerate = AccelerateFile(file, "deepspeed", notes)
-        leaves = leaves_from_accelerate(accelerate)
-        if not accelerate.take_flag("zero3_init_flag", True):
-            del call_options["zero_init"]
-        accelerate.finish()
+    leaves, allows_zero_init = leaves_of_file(file, notes)
+    offered = {option["name"] for option in spec["options"]}
+    set_by_file = {option.name for option in (*ZERO_OPTIONS, *TOP_OPTIONS, *CHECKPOINT_OPTIONS[1:])}
+    set_by_file |= {"torch_autocast", *NVME_SECTIONS, *([] if allows_zero_init else ["zero_init"])}
+    options: dict[str, Any] = dict.fromkeys(sorted(offered - set_by_file), "free")
+    if OWN_OPTIMIZER.name in offered:
+        options[OWN_OPTIMIZER.name] = True
     try:
-        pins = Pins(ParsedConfig(leaves), {option["name"] for option in spec["options"]})
-        pinned = {"engine": call_options | pins.engine_options(), **pins.precision(), **pins.recipe()}
+        pins = Pins(ParsedConfig(leaves), offered)
+        pinned = {"engine": options | pins.engine_options(), **pins.precision(), **pins.recipe()}
     except ValueError as error:
         raise Unusable(f"{file}: {error}; correct the file") from error
     harmless, untested = pins.keys_left()
@@ -108,8 +119,14 @@ class Pins:
         for name in (option.name for option in TOP_OPTIONS if option.name in self.offered):
             paths = [name, name.replace("bf16", "bfloat16")]
             self.pin_option(options, name, paths, name.replace("bf16", "bfloat16_config"))
-        for part in ("offload_optimizer", "offload_param"):
-            self.pin_offload(options, part)
+        for name in (option.name for option in CHECKPOINT_OPTIONS[1:] if option.name in self.offered):
+            self.pin_option(options, name, [name], name.replace(".", "_config."))
+        for on_nvme, part in NVME_SECTIONS.items():
+            self.pin_offload(options, part, on_nvme)
+        if options.get("offload_optimizer.ratio", 1) != 1 and OWN_OPTIMIZER.name not in self.offered:
+            self.warnings.append("offload_optimizer.ratio is tested only with --own-optimizers, which it needs")
+        if self.autocast_dtype() and self.certain_dtype() and "torch_autocast" in self.offered:
+            options["torch_autocast"] = True
         if self.is_set(ZERO + "cpu_offload_use_pin_memory"):
             self.taken.add(ZERO + "cpu_offload_use_pin_memory")
             self.warnings.append('DeepSpeed ignores the key "cpu_offload_use_pin_memory", and so does this run')
@@ -124,7 +141,7 @@ class Pins:
                 raise ValueError(f'{name} is {value!r}, and must be a number, true, false or "auto"')
             options[name] = plain(value)
 
-    def pin_offload(self, options: dict[str, Any], part: str) -> None:
+    def pin_offload(self, options: dict[str, Any], part: str, on_nvme: str) -> None:
         """The deprecated keys set these sections too."""
         self.taken.update((ZERO + "cpu_offload", ZERO + "cpu_offload_param"))
         name = f"{part}.device"
@@ -133,13 +150,15 @@ class Pins:
             return
         section = getattr(self.config.zero_config, part)
         device = "none" if section is None else getattr(section.device, "value", section.device)
-        if device == "nvme":
+        if device == "nvme" and on_nvme in self.offered:
+            options[on_nvme] = True
+        elif device == "nvme":
             self.warnings.append(f'{name} is tested as "cpu", not "nvme"')
         if device != "none":
             options[name] = "cpu"
 
     def compute_dtypes(self) -> list[str]:
-        if dtype := self.certain_dtype():
+        if dtype := self.certain_dtype() or self.autocast_dtype():
             return [dtype]
         paths = {"float16": ["fp16.enabled"], "bfloat16": ["bf16.enabled", "bfloat16.enabled"]}
         return [dtype for dtype in paths if self.is_auto(*paths[dtype])]
@@ -150,10 +169,18 @@ class Pins:
             return "float16"
         return "bfloat16" if self.config.bfloat16_config.enabled else None
 
+    def autocast_dtype(self) -> str | None:
+        if "torch_autocast" not in self.offered or not self.config.torch_autocast_enabled:
+            return None
+        self.taken.update(("torch_autocast.enabled", "torch_autocast.dtype"))
+        return name_of_dtype(self.config.torch_autocast_dtype)
+
     def precision(self) -> dict[str, Any]:
-        pinned: dict[str, Any] = {"scaling": self.scaling()}
+        pinned: dict[str, Any] = {"scaling": self.scaling(), "autocast": False}
         if dtype := self.certain_dtype():
             pinned["dtype"] = dtype
+        elif dtype := self.autocast_dtype():
+            pinned |= {"dtype": dtype, "autocast": True}
         if not self.is_auto("communication_data_type"):
             pinned["communication_dtype"] = name_of_dtype(self.config.communication_data_type)
         if not self.is_auto("data_types.grad_accum_dtype"):

@@ -19,11 +19,13 @@ ZERO = ["stage=1|stage=2|stage=3"]
 FLAT = ["stage=1|stage=2"]
 THREE = ["stage=3"]
 BOTH = [True, False]
+CHECKPOINTED = ["checkpoint_activations=reentrant|checkpoint_activations=non_reentrant"]
 
 # These are keys of the section `zero_optimization`.
 ZERO_OPTIONS = [
     Option("offload_optimizer.device", ["cpu"], ZERO, "offload"),
     Option("offload_optimizer.pin_memory", BOTH, ["offload_optimizer.device=cpu"], "offload"),
+    Option("offload_optimizer.ratio", [0.5], ["offload_optimizer.device=cpu", *THREE, "own_optimizer"], "offload"),
     Option("offload_param.device", ["cpu"], THREE, "offload"),
     Option("offload_param.pin_memory", BOTH, ["offload_param.device=cpu"], "offload"),
     Option("overlap_comm", BOTH, ZERO),
@@ -57,6 +59,12 @@ TOP_OPTIONS = [
     Option("managed_gradient_accumulation", [False], []),
     Option("bf16.immediate_grad_update", [True], ["bfloat16", "stage=1", "accumulation_dtype"]),
 ]
+# The first puts DeepSpeed's checkpoints around a generated model's layers. The others are keys that act on those.
+CHECKPOINT_OPTIONS = [
+    Option("checkpoint_activations", ["reentrant", "non_reentrant"], [], "offload"),
+    Option("activation_checkpointing.cpu_checkpointing", [True], CHECKPOINTED, "offload"),
+    Option("activation_checkpointing.partition_activations", [True], CHECKPOINTED),
+]
 # These choose how the engine is called, and are no config keys.
 CALL_OPTIONS = [
     Option("zero_init", [True], THREE),
@@ -68,7 +76,25 @@ CALL_OPTIONS = [
     # These two use what DeepSpeed offers for logging. An unmanaged engine has its gradients only within step().
     Option("read_gradients", [True], ["!managed_gradient_accumulation=false"]),
     Option("read_norm", [True], []),
+    # The states move to the host after each step, and back again.
+    Option("offload_states", ["blocking", "non_blocking"], [*ZERO, "!offload_param.device=cpu"], "offload"),
+    # The last step's weights are read from the files that a job would publish.
+    Option("weights_from", ["save_16bit_model", "zero_to_fp32"], [*ZERO, "resume"], "checkpoint"),
+    # This adds the section of that name to a 16-bit model's config. In float16 it brings a second loss scaler.
+    Option("torch_autocast", [True], ["half_precision", "!autocast"], "loss-scaling"),
 ]
 # The engine's method that a way of calling it needs, where older releases lack that.
-METHODS_OF_OPTIONS = {"no_sync": "no_sync", "tensor_backward": "scale"}
+METHODS_OF_OPTIONS = {
+    "no_sync": "no_sync",
+    "tensor_backward": "scale",
+    "offload_states": "offload_states",
+    "torch_autocast": "torch_autocast_enabled",
+}
+# These need operators that DeepSpeed builds first, so they are drawn only if they are asked for.
 OWN_OPTIMIZER = Option("own_optimizer", [True], ["adaptive"])
+NVME_OPTIONS = [
+    Option("optimizer_on_nvme", [True], ["offload_optimizer.device=cpu", *THREE], "offload"),
+    Option("parameters_on_nvme", [True], ["offload_param.device=cpu", *THREE], "offload"),
+]
+# The section of the config that each of those moves from the host's memory to files.
+NVME_SECTIONS = {"optimizer_on_nvme": "offload_optimizer", "parameters_on_nvme": "offload_param"}

@@ -73,7 +73,8 @@ inline void draw_schedule(TrainingDraw& draw) {
   TrainingCase& drawn = draw.drawn;
   const bool resumes = !contains(draw.spec.lacks, Condition{"resume"}) && draw.leaning("checkpoint", 100, 10);
   const bool leaves_out = drawn.layers.size() > 1 && choices.percent(45);
-  const bool sets_windows = choices.percent(20);
+  // A trainer has a short window only at the end of an epoch, which few of the drawn ones can be.
+  const bool sets_windows = choices.percent(draw.drawn.subject.strategy.empty() ? 20 : 70);
   // Each step of the user's own model is costly, and a loss scale needs more steps to move.
   const std::size_t most_steps = trains_own_model(drawn) ? 3 : drawn.scaling ? 6 : 4;
   drawn.steps.resize(choices.between<std::size_t>(resumes ? 2 : 1, most_steps));
@@ -134,6 +135,19 @@ inline void add_step_feature(TrainingFeatures& features, const TrainingCase& dra
                [edit](TrainingCase& /*c*/, Step& step) { edit(step); });
 }
 
+/// The windows that a data loader gives, where the first short one ends an epoch and every epoch is alike.
+inline std::vector<Step> in_epochs(const TrainingCase& drawn) {
+  std::vector<Step> steps = drawn.steps;
+  for (Step& step : steps) {
+    if (step.micro_batches >= drawn.accumulation) step.micro_batches.reset();
+  }
+  const auto first_short = std::ranges::find_if(steps, [](const Step& step) { return step.micro_batches.has_value(); });
+  const auto steps_in_epoch = static_cast<std::size_t>(first_short - steps.begin()) + 1;
+  for (std::size_t index = steps_in_epoch; index < steps.size(); ++index)
+    steps[index].micro_batches = steps[index - steps_in_epoch].micro_batches;
+  return steps;
+}
+
 inline void add_window_features(TrainingFeatures& features, const TrainingCase& drawn) {
   const auto is_short = [](const TrainingCase& c, const Step& step) {
     return step.micro_batches.value_or(c.accumulation) < c.accumulation;
@@ -142,6 +156,10 @@ inline void add_window_features(TrainingFeatures& features, const TrainingCase& 
   const auto use_plain_window = [](Step& step) { step.micro_batches.reset(); };
   add_step_feature(features, drawn, "short_window", is_short, use_plain_window);
   add_step_feature(features, drawn, "long_window", is_long, use_plain_window);
+  // To an engine that takes any window this would only be a second name for the two above.
+  const bool needs_epochs = contains(spec_of(drawn).lacks, Condition{"irregular_windows"});
+  features.add(needs_epochs && in_epochs(drawn) != drawn.steps, "irregular_windows",
+               [](TrainingCase& c) { c.steps = in_epochs(c); });
 }
 
 inline void add_spike_features(TrainingFeatures& features, const TrainingCase& drawn) {

@@ -1,0 +1,67 @@
+"""Runs a case as one job, or as one that saves and one that resumes."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.distributed.fsdp._flat_param import FlatParamHandle
+
+from ..own_model import Build
+from ..parallel.reused_groups import reusing_groups
+from ..plan import Plan
+from .job import Job
+
+
+def job_workarounds(device: str) -> list[str]:
+    return [
+        "after each job the environment and the frameworks' global state are put back, as in a new process",
+        "find_unused_parameters is on where some parameter may go unused, as DDP's manual requires",
+        *(["FSDP does not move to the CPU what is there already, since it would free it"] if device == "cpu" else []),
+    ]
+
+
+def run_jobs(
+    plan: Plan, build: Build, job_class: type[Job], folder: str, share_folder: Callable[[], None]
+) -> list[dict[str, Any]]:
+    """Returns this rank's reports. `share_folder` returns once every rank sees all that was saved."""
+
+    def reports_of(first_step: int, last_step: int) -> list[dict[str, Any]]:
+        with as_in_a_new_process(), without_moves_to_the_cpu(plan):
+            job = job_class(plan, build, folder, first_step, last_step)
+            job.train()
+        if job.steps_done != last_step:
+            raise RuntimeError(f"the trainer ended after step {job.steps_done}, and was to end after step {last_step}")
+        return job.reports
+
+    if plan.resume_after is None:
+        return reports_of(0, len(plan.steps))
+    before = reports_of(0, plan.resume_after)
+    share_folder()
+    return before + reports_of(plan.resume_after, len(plan.steps))
+
+
+@contextlib.contextmanager
+def as_in_a_new_process() -> Iterator[None]:
+    """Accelerate keeps its strategy in variables and in singletons, and ZeRO 3 replaces PyTorch's linear function."""
+    linear = torch.nn.functional.linear
+    try:
+        with mock.patch.dict(os.environ), reusing_groups():
+            yield
+    finally:
+        torch.nn.functional.linear = linear
+        if state := sys.modules.get("accelerate.state"):
+            state.AcceleratorState._reset_state(reset_partial_state=True)
+            state.GradientState._reset_state()
+        if integration := sys.modules.get("transformers.integrations.deepspeed"):
+            integration.unset_hf_deepspeed_config()
+
+
+def without_moves_to_the_cpu(plan: Plan) -> contextlib.AbstractContextManager[Any]:
+    """For a state dict FSDP moves its parameters to the CPU and frees the old ones, which on the CPU are the same."""
+    if plan.device == "cpu" and plan.strategy == "fsdp":
+        return mock.patch.object(FlatParamHandle, "to_cpu", lambda handle: contextlib.nullcontext())
+    return contextlib.nullcontext()
