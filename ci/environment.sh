@@ -194,7 +194,7 @@ find_clang() {
 # The engines and Transformers go in an environment of our own, which sees the tested PyTorch and leaves it untouched.
 find_engines() {
   local prefix=$local_deps/python packages=(deepspeed==0.20.3 megatron-core==0.21.0 transformers==5.27.1 peft==0.22.0)
-  packages+=(accelerate==1.16.0 numpy pytest)
+  packages+=(accelerate==1.16.0 lightning==2.6.6 numpy pytest)
   find_torch
   [[ -f $prefix/.packages && $(<"$prefix/.packages") == "$torch_python ${packages[*]}" ]] && return
   say "Installing ${packages[*]} in $prefix"

@@ -24,8 +24,11 @@ class Fault:
     # The trigger must have each of these.
     needs: list[str]
     arguments: list[str] = field(default_factory=lambda: ["--subject", "deepspeed"])
-    # The faulty release of DeepSpeed, and the one that fixed it.
+    # The faulty release of the package, and the one that fixed it.
     releases: tuple[str, str] | None = None
+    package: str = "deepspeed"
+    # What those releases need in an older version than today's.
+    companions: tuple[str, ...] = ()
     # The variables that plant it.
     planted_by: dict[str, str] = field(default_factory=dict)
 
@@ -52,6 +55,29 @@ FAULTS = {
         ["stage=3", "stage3_use_all_reduce_for_fetch_params"],
         releases=("0.19.3", "0.19.4"),
     ),
+    "shifted-labels": Fault(
+        "Trainer counts a causal model's first labels",
+        [],
+        ["--subject", "trainer", "--model", "hf:llama"],
+        releases=("5.9.0", "5.10.1"),
+        package="transformers",
+        companions=("huggingface_hub~=1.5", "tokenizers~=0.22.0", "peft~=0.19.0"),
+    ),
+    "short-window": Fault(
+        "Trainer divides a short window by the full count",
+        ["short_window"],
+        ["--subject", "trainer", "--model", f"{SUBJECTS}/nets.py:mlp"],
+        releases=("4.54.1", "4.55.0"),
+        package="transformers",
+        companions=("huggingface_hub~=0.34", "tokenizers~=0.21.0", "peft~=0.17.0"),
+    ),
+    "missed-boundary": Fault(
+        "Accelerate does not tell DeepSpeed where a window ends",
+        ["short_window"],
+        ["--subject", "accelerate", "--model", f"{SUBJECTS}/nets.py:mlp"],
+        releases=("1.7.0", "1.8.0"),
+        package="accelerate",
+    ),
     "two-percent": planted_in_llama("one gradient is 2% off in bfloat16", "factor:1.02:layers.0.mlp.up_proj"),
     "lost-micro-batch": planted_in_llama("the second micro-batch is lost in bfloat16", "loses_micro_batch"),
 }
@@ -61,17 +87,18 @@ class Bench:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
 
-    def release(self, version: str) -> Path:
-        folder: Path = self.options.releases / f"deepspeed-{version}"
-        if not (folder / "deepspeed").exists():
+    def release(self, fault: Fault, version: str) -> Path:
+        folder: Path = self.options.releases / f"{fault.package}-{version}"
+        if not (folder / fault.package).exists():
             install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", str(folder)]
-            subprocess.run([*install, f"deepspeed=={version}"], env={**os.environ, "DS_ACCELERATOR": "cpu"}, check=True)
+            install += [f"{fault.package}=={version}", *fault.companions]
+            subprocess.run(install, env={**os.environ, "DS_ACCELERATOR": "cpu"}, check=True)
         return folder
 
     def environment(self, fault: Fault, *, is_faulty: bool) -> dict[str, str]:
         variables = {**os.environ, "STRIDECHECK_PYTHON": sys.executable}
         if fault.releases:
-            variables["PYTHONPATH"] = str(self.release(fault.releases[0 if is_faulty else 1]))
+            variables["PYTHONPATH"] = str(self.release(fault, fault.releases[0 if is_faulty else 1]))
         return variables | (fault.planted_by if is_faulty else {})
 
     def passes_without(self, fault: Fault, case_file: Path) -> bool:
@@ -134,7 +161,7 @@ def main() -> None:
         median = statistics.median(float("inf") if seconds is None else seconds for seconds in times)
         cells = [
             f"`{name}`: {fault.what}",
-            f"DeepSpeed {fault.releases[0]}" if fault.releases else "a planted engine",
+            f"{fault.package} {fault.releases[0]}" if fault.releases else "a planted engine",
             f"{len(times) - times.count(None)} of {len(times)}",
             ", ".join("none" if seconds is None else f"{seconds:.0f}" for seconds in times),
             f"{median:.0f} s" if median < float("inf") else "none",

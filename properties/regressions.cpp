@@ -65,8 +65,15 @@ const Json& doctor() {
 
 void check_regressions(const std::string& subject, const std::string& device) {
   CAPTURE(subject, device);
-  if (subject == "deepspeed" && doctor()["python"]["deepspeed"]["found"] == false) SKIP("DeepSpeed is not installed");
   const Files files = files_of(subject);
+  // Every case of a trainer is over DeepSpeed, and those of the suite `model` train a Hugging Face type.
+  const bool has_models = std::ranges::any_of(files, [](const auto& file) { return file.second["suite"] == "model"; });
+  const auto is_missing = [](const std::string& package) {
+    return doctor()["python"].contains(package) && doctor()["python"][package]["found"] == false;
+  };
+  if (is_missing(subject)) SKIP(subject << " is not installed");
+  if (has_models && (is_missing("deepspeed") || is_missing("transformers")))
+    SKIP("DeepSpeed or Transformers is not installed");
   std::string arguments = cat("replay --device ", device, " --subject ", shell_word(subject));
   for (const auto& [file, json] : files) arguments += " " + shell_word(file);
   const Json report = report_of(arguments);

@@ -6,7 +6,7 @@ add_custom_target(gpu_tests)
 # Runs the tests that are tagged [gpu], with a slot on each of two GPUs if CTest has a resource file.
 function(stridecheck_gpu_test name)
   add_dependencies(gpu_tests ${name})
-  add_test(NAME ${name}_gpu COMMAND ${name} [gpu]~[alone])
+  add_test(NAME ${name}_gpu COMMAND ${name} [gpu]~[alone] --min-duration 5)
   set_tests_properties(${name}_gpu PROPERTIES LABELS gpu RESOURCE_GROUPS 2,gpus:1 SKIP_RETURN_CODE 4)
 endfunction()
 
@@ -39,7 +39,7 @@ target_include_directories(torch_tests PRIVATE ${PROJECT_SOURCE_DIR}/harness)
 target_link_libraries(torch_tests PRIVATE own_torch stridecheck::compiled large_cases)
 stridecheck_gpu_test(torch_tests)
 # Another test's kernels would change the timing of the planted races, and take the memory of the large cases.
-add_test(NAME torch_tests_alone_on_gpu COMMAND torch_tests [gpu][alone])
+add_test(NAME torch_tests_alone_on_gpu COMMAND torch_tests [gpu][alone] --min-duration 5)
 set_tests_properties(torch_tests_alone_on_gpu PROPERTIES LABELS gpu RESOURCE_GROUPS gpus:1 RUN_SERIAL ON SKIP_RETURN_CODE 4)
 # A training test leads each batch, because torch/optim does not compile after `using namespace stridecheck`.
 set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)

@@ -99,9 +99,10 @@ std::vector<AnyProperty> own_model_properties(const PythonHost& host, Json decla
   const Json& trainer = host.about()["trainer"];
   if (trainer.is_null()) return {{own_model_kind(declared, declared_contract(host)), oracle}};
   std::vector<AnyProperty> properties;
-  for (const auto& [strategy, spec] : trainer.at("strategies").items()) {
-    declared.update({{"strategy", strategy}, {"engine", spec}, {"resumes", true}});
-    properties.push_back({own_model_kind(declared, declared_contract(host)), oracle});
+  for (const auto& [strategy, about] : trainer.at("strategies").items()) {
+    declared.update({{"strategy", strategy}, {"engine", about.at("engine")}, {"resumes", true}});
+    auto contract = detail::read_value<Declared>({about.at("contract"), "CONTRACT"});
+    properties.push_back({own_model_kind(declared, std::move(contract)), oracle});
   }
   return properties;
 }
@@ -142,7 +143,10 @@ Check own_model_check(const HostPtr& host, const Names& leanings, const std::str
       *host, leanings.empty() ? Names{"sharding", "offload", "loss-scaling", "checkpoint"} : leanings);
   for (const Json& parameter : host->about()["parameters"]) declared["sizes"].push_back(parameter.at("size"));
   declared["survey"] = survey.at("for_draws");
-  const auto oracle = std::make_shared<const OwnModelOracle>(host, batching, survey.at("facts").get<Names>());
+  declared["takes_any_type"] = host->about()["model_is_from_case"];
+  // Each case of a Hugging Face type gives the facts of its own config.
+  const Names facts = host->about()["model_is_of_a_type"] ? Names() : survey.at("facts").get<Names>();
+  const auto oracle = std::make_shared<const OwnModelOracle>(host, batching, facts);
   Check check = check_of(*host, "model", own_model_properties(*host, declared, oracle));
   check.parts.foreign->facts_of_model = [oracle](const Json& written_case) { return oracle->facts_of(written_case); };
   for (const Json& note : survey.at("notes")) check.parts.foreign->notes.push_back(note);
@@ -204,11 +208,7 @@ Check python_training_check(const HostPtr& host, const std::string& suite) {
 Check python_operators_check(const HostPtr& host) { return check_of(*host, "operators", {program_property(host)}); }
 
 std::vector<Check> python_checks(const HostPtr& host, const Names& leanings, const std::string& reference) {
-  if (!host->about()["trainer"].is_null()) {
-    std::vector<Check> of_trainer{own_model_check(host, leanings, reference)};
-    require_known_conditions(*host, of_trainer);
-    return of_trainer;
-  }
+  if (!host->about()["trainer"].is_null()) return {own_model_check(host, leanings, reference)};
   std::vector<Check> checks{collectives_check(host)};
   for (const TrainingSuite& suite : training_suites) checks.push_back(python_training_check(host, suite.name));
   if (!host->about()["parallel"].is_null()) checks.push_back(python_parallel_check(host));

@@ -16,7 +16,8 @@ class KeptReference {
   explicit KeptReference(HostPtr host) : host_(std::move(host)) {}
 
   [[nodiscard]] detail::HostObservation ask(Json request, const std::string& attached = {}) {
-    request["plan"]["options"] = Json::object();
+    // The reference reads no other option.
+    request["plan"]["options"] = {{"own_optimizer", request["plan"]["options"].contains("own_optimizer")}};
     request["plan"].erase("strategy");
     std::string question = request.dump() + attached;
     for (const Kept& kept : kept_) {

@@ -49,7 +49,7 @@ class OwnModelOracle final : public detail::Oracle {
   [[nodiscard]] std::string request(const detail::AnyCase& any, const detail::Setting& setting) const override {
     const auto& drawn = any.as<TrainingCase>();
     Json plan = plan_json(drawn, setting.device);
-    const auto facts = first_run(drawn).notes.at("facts").get<Names>();
+    const auto facts = first_run(drawn).notes.value("facts", Names());
     if (drawn.model) facts_by_config_[detail::write_value(*drawn.model)].insert(facts.begin(), facts.end());
     plan["own_model_leaves_out_parameters"] = detail::contains(facts_, "unused") || detail::contains(facts, "unused");
     return plan_request("train", std::move(plan), /*on_one_device=*/false);
@@ -58,7 +58,9 @@ class OwnModelOracle final : public detail::Oracle {
   [[nodiscard]] detail::Comparer run_reference(const detail::AnyCase& any,
                                                const detail::Setting& /*setting*/) const override {
     const auto& drawn = any.as<TrainingCase>();
-    return [this, &drawn, first = first_run(drawn)](const detail::HostObservations& observations) {
+    const detail::HostObservation first = first_run(drawn);
+    if (first.notes.contains("rejection")) throw InvalidInput(first.notes["rejection"].get<std::string>());
+    return [this, &drawn, first](const detail::HostObservations& observations) {
       return with_warnings(compare(drawn, first, observations), observations);
     };
   }

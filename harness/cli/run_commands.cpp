@@ -225,17 +225,20 @@ int replay_command(const Arguments& arguments) {
   const Machine machine = inspect_machine();
   load_known(arguments.known);  // A known list excuses no replayed case, but a wrong path is still a mistake.
   const auto [cases, python] = read_cases(arguments);
-  std::map<std::string, Catalogue> by_model_type;
+  // One pair of Python processes serves every type, since starting it takes longer than most cases.
+  Catalogue without_type(python);
+  std::optional<Catalogue> with_type;
   std::vector<Job> jobs;
   for (const StoredCase& stored : cases) {
     const std::string type = model_type_of(stored);
-    Catalogue& catalogue = by_model_type.try_emplace(type, with_model_type(python, type)).first->second;
+    if (!type.empty() && !with_type) with_type.emplace(with_model_type(python, type));
+    Catalogue& catalogue = type.empty() ? without_type : *with_type;
     for (Job& job : replay_jobs(arguments, stored, machine, catalogue)) {
       // Cases of one subject share its ranks.
       const auto same = std::ranges::find_if(jobs, [&](const Job& other) {
-        return model_type_of(other.inputs.replay.front()) == type && other.check.suite == job.check.suite &&
-               other.check.subject == job.check.subject && other.check.device == job.check.device &&
-               other.inputs.options.device == job.inputs.options.device;
+        return model_type_of(other.inputs.replay.front()).empty() == type.empty() &&
+               other.check.suite == job.check.suite && other.check.subject == job.check.subject &&
+               other.check.device == job.check.device && other.inputs.options.device == job.inputs.options.device;
       });
       if (same == jobs.end()) {
         jobs.push_back(std::move(job));

@@ -61,9 +61,31 @@ TEST_CASE("training draws reach every registered feature that is not for files a
   std::vector<std::string> missed;
   std::ranges::copy_if(registered, std::back_inserter(missed),
                        [&](const std::string& name) { return !seen.contains(name); });
-  // No parameter is a lazy view. Two need the user's own model, and three a case file or a config file.
-  CHECK(missed == std::vector<std::string>{"bucket_size=", "overlap=false", "conjugate", "negative", "float32_norms",
-                                           "odd_scale", "autocast"});
+  // No parameter is a lazy view. Two need the user's own model, and four a case file or a config file.
+  CHECK(missed == std::vector<std::string>{"bucket_size=", "overlap=false", "irregular_windows", "conjugate",
+                                           "negative", "float32_norms", "odd_scale", "autocast"});
+}
+
+TEST_CASE("an engine that needs epochs gets only the windows that a data loader gives") {
+  EngineSpec spec = Trainer::spec();
+  spec.lacks.push_back({"irregular_windows"});
+  int with_a_second_epoch = 0;
+  for_all_draws(*source_for(spec), {2}, 300, [&](const AnyCase& drawn) {
+    for (const CasePtr& member : family_of(drawn)) {
+      const auto& plan = member->as<TrainingCase>();
+      const auto first_short =
+          std::ranges::find_if(plan.steps, [](const Step& step) { return step.micro_batches > 0; });
+      const auto epoch = static_cast<std::size_t>(first_short - plan.steps.begin()) + 1;
+      for (std::size_t step = 0; step < plan.steps.size(); ++step) {
+        REQUIRE(plan.steps[step].micro_batches.value_or(0) < plan.accumulation);
+        REQUIRE(plan.steps[step].micro_batches == plan.steps[step % epoch].micro_batches);
+      }
+      with_a_second_epoch += epoch < plan.steps.size() ? 1 : 0;
+    }
+  });
+  CHECK(with_a_second_epoch > 0);
+  const Json irregular = training_json(R"("layers": [{}], "accumulation": 2, "steps": [{"micro_batches": 1}, {}])");
+  CHECK_THROWS_WITH(source_for(spec)->read(irregular), ContainsSubstring("irregular_windows"));
 }
 
 TEST_CASE(

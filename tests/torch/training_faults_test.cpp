@@ -106,7 +106,10 @@ TEST_CASE("planted offload faults are caught", "[planted][training]") {
   expect(check_offload<planted::Engine<EngineFault::offload_replays_stale_gradient>>, "unused");
 }
 
-TEST_CASE("planted stream races are caught by drawn timing, and their twins pass", "[planted][races][gpu][alone]") {
+namespace {
+
+/// Each replay of a race takes a fresh group, and so over a second.
+void expect_planted_races(int replays) {
   using enum planted::Race;
   using planted::StreamedAllGather;
   using planted::StreamedOffloader;
@@ -122,8 +125,8 @@ TEST_CASE("planted stream races are caught by drawn timing, and their twins pass
     CHECK(finding != result.findings.end());
     if (finding == result.findings.end()) return;
     stridecheck::Options again = options;
-    again.replay.assign(20, finding->case_file);
-    CHECK(racy(again).new_findings() == 20);
+    again.replay.assign(static_cast<std::size_t>(replays), finding->case_file);
+    CHECK(racy(again).new_findings() == replays);
     CHECK_THAT(twin(again), stridecheck::Passes());
   };
   expect_race(stridecheck::check_collectives<StreamedAllGather<misses_stream_wait>>,
@@ -134,6 +137,14 @@ TEST_CASE("planted stream races are caught by drawn timing, and their twins pass
   CHECK_THAT(stridecheck::check_collectives<StreamedAllGather<none>>(options), stridecheck::Passes());
   CHECK_THAT(check_offload<StreamedOffloader<none>>(options), stridecheck::Passes());
 }
+
+}  // namespace
+
+TEST_CASE("planted stream races are caught by drawn timing, and their twins pass", "[planted][races][gpu][alone]") {
+  expect_planted_races(3);
+}
+
+TEST_CASE("planted stream races show in each of many replays", "[.replays]") { expect_planted_races(20); }
 
 TEST_CASE("planted loss-scaling faults are caught", "[planted][training]") {
   using enum planted::ScalerFault;

@@ -62,6 +62,7 @@ def description_of(subject: Subject, settings: dict[str, Any]) -> dict[str, Any]
         "trainer": trainer,
         "compiles": "compile" in settings.get("asked_options", []),
         "model_is_of_a_type": hasattr(subject.build_own_model, "architecture"),
+        "model_is_from_case": bool(settings.get("model_is_from_case")),
         "parameters": describe_model(subject.build_own_model) if subject.build_own_model else [],
     }
 

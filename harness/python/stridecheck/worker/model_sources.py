@@ -38,6 +38,7 @@ def model_of_request(request: dict[str, Any], of_the_run: Build | None) -> Any:
     written = plan.get("architecture") if isinstance(plan, dict) else None
     if written is None:
         return of_the_run
+    hugging_face("naming").require_type(written["type"])
     return hugging_face("model").HuggingFaceModel(hugging_face("config").Architecture(**written))
 
 

@@ -144,6 +144,11 @@ class Plan:
         return self.master_weights and any(dtype in ("float16", "bfloat16") for dtype in dtypes)
 
     @property
+    def has_fused_adam(self) -> bool:
+        """Such a kernel works out Adam's bias corrections in float32, where PyTorch's optimizers use float64."""
+        return bool(self.options.get("own_optimizer"))
+
+    @property
     def has_buffers(self) -> bool:
         return any(tensor.role.endswith("buffer") for tensor in self.tensors)
 

@@ -74,6 +74,9 @@ class Requests:
             observation = observe(
                 self.train(Plan.read(request["plan"]), model_of_request(request, self.subject.build_own_model))
             )
+        if self.subject.row:
+            # These are about how a user's engine names its results.
+            observation.notes.pop("warnings", None)
         if self.leak_watch.has_leaked_much():
             observation.notes["is_bloated"] = True
         return observation

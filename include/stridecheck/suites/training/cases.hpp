@@ -113,7 +113,7 @@ struct TrainingCases {
 };
 
 /// The cases of the `model` suite, which have no layers. `declared` also holds the "sizes" of the model's parameters,
-/// its "survey", and a trainer's "strategy".
+/// its "survey", and a trainer's "strategy". A run that only replays cases which name their type "takes_any_type".
 struct OwnModelCases : TrainingCases {
   static constexpr std::string_view name = "model";
   static constexpr std::string_view feature_topic = "features";
@@ -139,7 +139,7 @@ struct OwnModelCases : TrainingCases {
     if (!written.empty() && declared.value("strategy", written) != written)
       throw BeyondSubject(cat("the case trains over ", printable(written), ", and this run cannot; drop --config"));
     TrainingCases::bind(stored, declared);
-    if (declared.contains("engine")) give_to_architecture(stored);
+    if (declared.contains("engine")) give_to_architecture(stored, declared.value("takes_any_type", false));
   }
 
   /// A run's model rules out the cases of other types, as a config does those with other settings.

@@ -1,6 +1,7 @@
 """Finds the model that `--model hf:NAME` means, and refuses one that cannot be made small."""
 
 import difflib
+import functools
 from typing import Any
 
 import torch
@@ -28,6 +29,12 @@ def model_named(name: str, may_read_a_config: bool) -> HuggingFaceModel:
     except Exception as error:
         raise unsupported(model_type, error) from error
     return model
+
+
+@functools.cache
+def require_type(name: str) -> None:
+    """A run may replay cases of other types than its first, which must be as small."""
+    model_named(name, may_read_a_config=False)
 
 
 def unsupported(model_type: str, error: Exception) -> Unusable:

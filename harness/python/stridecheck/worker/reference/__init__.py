@@ -3,6 +3,7 @@
 A reference supplies values only. It never judges and derives no bound.
 """
 
+import contextlib
 import functools
 from typing import Any
 
@@ -23,6 +24,7 @@ from .plain_run import PlainRun
 from .program import run_program_on_one_device
 from .reduction import reduce_on_one_device
 from .run import Run
+from .stray_ids import CheckedLookups, StrayId
 from .survey import calls_collectives, survey
 from .transformer import TransformerRun
 
@@ -61,7 +63,10 @@ def train(request: dict[str, Any], attached: memoryview, build_own_model: Build 
     """Each drawn key of a config was tried alone, so two of them may not go together. That case is then left out."""
     is_first_run_of_a_config = request["plan"].get("architecture") and "starting_points" not in request
     try:
-        return run_class_for(request)(request, attached, build_own_model).train()
+        with CheckedLookups() if is_first_run_of_a_config else contextlib.nullcontext():  # type: ignore[no-untyped-call]
+            return run_class_for(request)(request, attached, build_own_model).train()
+    except StrayId as stray:
+        return Observation(notes={"rejection": str(stray)})
     except Exception as error:
         if not is_first_run_of_a_config or lasting_cuda_error():
             raise

@@ -8,6 +8,12 @@ BETA1 = 0.9
 BETA2 = 0.999
 
 
+def rounding_of_bias_correction(step: int) -> float:
+    """The share by which an update may be off if 1 - BETA2**step is taken in float32. The update has its root."""
+    spacing_below_one = torch.finfo(torch.float32).eps / 2
+    return spacing_below_one / (1 - BETA2**step) / 2
+
+
 class PlainOptimizer:
     """One object serves one parameter. It changes no tensor in place, so snapshots can share its results."""
 

@@ -16,6 +16,7 @@ from torch import nn
 from ..own_model import Build
 from ..plan import Plan
 from .interception import attention_by_formula, float64_kept, with_rounded_terms
+from .optimizer import rounding_of_bias_correction
 from .precision import largest_magnitude, real_view, relative_rounding, smallest_subnormal
 from .run import Run
 from .signs import ValueStreamSigns
@@ -59,6 +60,8 @@ class PerturbedRun(Run):
         before = weight.master
         gradient_size = gradient.abs() + before.abs() * self.plan.weight_decay
         gradient = self.nudged(gradient, gradient_size * (rounding * ROUNDINGS_IN_AN_UPDATE))
+        if self.plan.has_fused_adam and self.number > 0:
+            rate *= 1 + self.direction * rounding_of_bias_correction(self.optimizer_steps + 1)
         after = weight.optimizer.updated(before, gradient, rate)
         amplitude = (before.abs() + (after - before).abs() * ROUNDINGS_IN_AN_UPDATE) * rounding
         weight.master = self.nudged(after, amplitude)

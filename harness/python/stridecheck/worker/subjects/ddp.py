@@ -10,7 +10,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from ..model import Model, widen
 from ..plan import Plan
 from .accelerate_file import pin_ddp
-from .layer_options import CHECKPOINT_OPTIONS, apply_layer_options, with_layer_options
+from .layer_options import apply_layer_options, with_layer_options
 from .torch_loop import LACKS, SPEC, WORKAROUNDS, TorchLoop, flag, in_every_case
 
 SUBJECT = {
@@ -64,7 +64,7 @@ def spec() -> dict[str, Any]:
 def apply_settings(spec: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
     if settings.get("model"):
         spec["options"].append(in_every_case("searches_only_if_needed"))
-    spec = with_layer_options(spec, settings, CHECKPOINT_OPTIONS)
+    spec = with_layer_options(spec, settings)
     return pin_ddp(spec, settings["config"], notes) if settings.get("config") else spec
 
 

@@ -19,7 +19,7 @@ from ..model import Model, widen
 from ..plan import Plan
 from .accelerate_file import pin_fsdp
 from .fsdp2 import blocks, prepare_run  # noqa: F401
-from .layer_options import CHECKPOINT_OPTIONS, apply_layer_options, with_layer_options
+from .layer_options import apply_layer_options, with_layer_options
 from .torch_loop import BUSY_GPU, LACKS, SPEC, WORKAROUNDS, TorchLoop, flag, in_every_case
 
 SUBJECT = {
@@ -106,7 +106,7 @@ def spec() -> dict[str, Any]:
 def apply_settings(spec: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
     if settings.get("model"):
         spec["options"].append(in_every_case("own_module_is_root"))
-    spec = with_layer_options(spec, settings, CHECKPOINT_OPTIONS)
+    spec = with_layer_options(spec, settings)
     return pin_fsdp(spec, settings["config"], notes) if settings.get("config") else spec
 
 

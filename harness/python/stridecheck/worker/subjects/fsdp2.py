@@ -16,7 +16,7 @@ from ..meshes import whole
 from ..model import Model, widen
 from ..plan import Plan
 from .accelerate_file import pin_fsdp2
-from .layer_options import CHECKPOINT_OPTIONS, apply_layer_options, with_layer_options
+from .layer_options import apply_layer_options, with_layer_options
 from .shards import joined_by_rows, shard_of
 from .torch_loop import BUSY_GPU, LACKS, SPEC, WORKAROUNDS, TorchLoop, flag, in_every_case
 
@@ -78,7 +78,7 @@ def spec() -> dict[str, Any]:
 def apply_settings(spec: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
     if settings.get("model"):
         spec["options"].append(in_every_case("own_module_is_root"))
-    spec = with_layer_options(spec, settings, CHECKPOINT_OPTIONS)
+    spec = with_layer_options(spec, settings)
     return pin_fsdp2(spec, settings["config"], notes) if settings.get("config") else spec
 
 

@@ -1,7 +1,9 @@
 """The Trainer of Transformers."""
 
+import contextlib
 import tempfile
 from typing import Any
+from unittest import mock
 
 import torch
 import transformers
@@ -36,6 +38,13 @@ def workarounds(device: str) -> list[str]:
         "a subclass gives Trainer the case's rate schedule, takes the data in order, and decays every parameter",
         *([CPU_WORKAROUND] if device == "cpu" else []),
     ]
+
+
+def allowing_bfloat16(device: str) -> contextlib.AbstractContextManager[Any]:
+    """Outside its own mode for the CPU, Trainer asks for a GPU that has it."""
+    if device == "cpu":
+        return mock.patch("transformers.training_args.is_torch_bf16_gpu_available", return_value=True)
+    return contextlib.nullcontext()
 
 
 class CaseTrainer(transformers.Trainer):
@@ -111,7 +120,8 @@ class TrainerJob(AcceleratedJob):
     def train(self) -> None:
         optimizer_class = getattr(torch.optim, self.plan.optimizer_class)
         with self.launched(), tempfile.TemporaryDirectory() as unused_folder:
-            arguments = self.arguments(self.folder if self.plan.resumes else unused_folder)
+            with allowing_bfloat16(self.plan.device):
+                arguments = self.arguments(self.folder if self.plan.resumes else unused_folder)
             self.trainer = CaseTrainer(
                 self.build_module(),
                 arguments,

@@ -10,11 +10,8 @@ import torch.utils.checkpoint
 
 from ..model import Model
 
-# The user's own model has its own checkpoints, and a second pass would move its buffers twice.
-CHECKPOINT_OPTIONS = [
-    {"name": "checkpoint_activations", "values": [True], "suite": "offload"},
-    {"name": "offload_activations", "values": [True], "suite": "offload", "needs": ["checkpoint_activations"]},
-]
+CHECKPOINTS = {"name": "checkpoint_activations", "values": [True], "suite": "offload"}
+OFFLOADED_CHECKPOINTS = {**CHECKPOINTS, "name": "offload_activations", "needs": ["checkpoint_activations"]}
 COMPILE_OPTION = {"name": "compile", "values": ["inductor", "aot_eager"]}
 
 
@@ -23,13 +20,20 @@ def is_asked_for(settings: dict[str, Any], *options: str) -> bool:
     return not set(options).isdisjoint(settings.get("asked_options", []))
 
 
-def with_layer_options(spec: dict[str, Any], settings: dict[str, Any], checkpoints: list[Any]) -> dict[str, Any]:
-    """`checkpoints` are the engine's options for activation checkpointing. The first one turns it on."""
-    present = [] if settings.get("model") else list(checkpoints)
-    present += [COMPILE_OPTION] if is_asked_for(settings, "compile") else []
-    absent = [option["name"] for option in (*checkpoints, COMPILE_OPTION) if option not in present]
-    name, values = checkpoints[0]["name"], checkpoints[0]["values"]
-    is_checkpointed = "|".join(name if value is True else f"{name}={value}" for value in values)
+def with_layer_options(
+    spec: dict[str, Any],
+    settings: dict[str, Any],
+    checkpoints: Any = CHECKPOINTS,
+    offloaded: Any = OFFLOADED_CHECKPOINTS,
+) -> dict[str, Any]:
+    """The last two are the engine's options for activation checkpoints, and for keeping those on the host."""
+    present = [COMPILE_OPTION] if is_asked_for(settings, "compile") else []
+    # The user's own model has its own checkpoints, and a second pass would move its buffers twice.
+    if not settings.get("model"):
+        present += [checkpoints, offloaded] if settings["device"] == "cuda" else [checkpoints]
+    absent = [option["name"] for option in (checkpoints, offloaded, COMPILE_OPTION) if option not in present]
+    name = checkpoints["name"]
+    is_checkpointed = "|".join(name if value is True else f"{name}={value}" for value in checkpoints["values"])
     return spec | {
         "options": spec["options"] + present,
         "absent_options": spec.get("absent_options", []) + absent,

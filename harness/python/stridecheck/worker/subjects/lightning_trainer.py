@@ -106,7 +106,9 @@ class LightningJob(Job):
             config, self.nvme_folder = trainer_config(plan, has_width=False)
             # Lightning takes these two from its own arguments.
             del config["gradient_accumulation_steps"], config["gradient_clipping"]
-            return strategies.DeepSpeedStrategy(config=config, logging_level=logging.ERROR)
+            # Lightning's own devices for the CPU have no numbers, and DeepSpeed wants one.
+            devices = [torch.device(plan.device, number) for number in range(self.devices_of_node())]
+            return strategies.DeepSpeedStrategy(config=config, parallel_devices=devices, logging_level=logging.ERROR)
         return strategies.FSDPStrategy(
             sharding_strategy=options.get("sharding_strategy", "FULL_SHARD"),
             auto_wrap_policy=self.wrapping_policy() if options.get("auto_wrap") else None,
@@ -195,7 +197,6 @@ def on_any_device(device: str) -> Iterator[None]:
             connector = "lightning.pytorch.trainer.connectors.accelerator_connector._AcceleratorConnector"
             stand_ins.enter_context(mock.patch(f"{connector}._check_strategy_and_fallback"))
             stand_ins.enter_context(mock.patch.object(strategies.deepspeed, "CUDAAccelerator", CPUAccelerator))
-            stand_ins.enter_context(mock.patch.object(strategies.deepspeed, "_validate_device_index_selection"))
             stand_ins.enter_context(mock.patch.object(fsdp.FullyShardedDataParallel, "__init__", start_fsdp_on_cpu))
         yield
 

@@ -31,10 +31,16 @@ IMPORTED_LATE = ["deepspeed.runtime.zero.muon.muon_optimizer"]
 
 CONTRACT = [
     {
+        "reason": "ZeRO 1 and 2 reduce a parameter once in a backward pass, and each reentrant checkpoint is a pass",
+        "source": "reduce_ipg_grads in deepspeed/runtime/zero/stage_1_and_2.py",
+        "message": "Gradient computed twice for this partition",
+        "when": ["checkpoint_activations=reentrant", "tied|used_twice", "stage=1|stage=2"],
+    },
+    {
         "reason": "ZeRO 3 offloads the optimizer's states only for DeepSpeed's own fused Adam",
         "source": "offload_states in deepspeed/runtime/zero/stage3.py",
         "message": "Offloading is supported only for DeepSpeed FusedAdam",
-        "when": ["stage=3", "offload_states=blocking|offload_states=non_blocking"],
+        "when": ["stage=3", "offload_states"],
     },
     {
         "reason": "without ZeRO, gradients accumulate in the model's dtype",
@@ -116,10 +122,8 @@ def reentrant_checkpoint(function: Any, x: Any) -> Any:
 
 
 def checkpoint_activations(model: Model, config: dict[str, Any]) -> None:
-    keys = config.get("activation_checkpointing", {})
-    deepspeed.checkpointing.configure(
-        None, partition_activations=keys.get("partition_activations"), checkpoint_in_cpu=keys.get("cpu_checkpointing")
-    )
+    offloads = config.get("activation_checkpointing", {}).get("cpu_checkpointing", False)
+    deepspeed.checkpointing.configure(None, checkpoint_in_cpu=offloads)
     is_reentrant = model.plan.options["checkpoint_activations"] == "reentrant"
     checkpoint_layers(model, reentrant_checkpoint if is_reentrant else deepspeed.checkpointing.non_reentrant_checkpoint)
 
@@ -186,8 +190,8 @@ class Engine:
         if self.plan.options.get("read_norm"):
             report["gradient_norm"] = self.engine.get_global_grad_norm()
         if self.plan.options.get("offload_states"):
-            self.engine.offload_states(non_blocking=self.plan.options["offload_states"] == "non_blocking")
-            self.engine.reload_states(non_blocking=self.plan.options["offload_states"] == "non_blocking")
+            self.engine.offload_states(non_blocking=self.plan.options.get("non_blocking", False))
+            self.engine.reload_states(non_blocking=self.plan.options.get("non_blocking", False))
         if self.plan.autocast_dtype == "float16":
             # DeepSpeed does not say whether this scaler has skipped the step, so only the weights tell.
             report |= {"skipped": None, "loss_scale": autocast_scaler_of(self.engine).get_scale()}

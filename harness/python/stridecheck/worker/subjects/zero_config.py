@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ..plan import Plan
-from .zero_options import CHECKPOINT_OPTIONS, TOP_OPTIONS, ZERO_OPTIONS
+from .zero_options import OFFLOADED_CHECKPOINTS, TOP_OPTIONS, ZERO_OPTIONS
 
 SHORT_NAMES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
@@ -42,7 +42,7 @@ def put_options(config: dict[str, Any], options: dict[str, Any], elements: int) 
     if stage > 0:
         for name, value in zero_settings(options, elements).items():
             put(config, f"zero_optimization.{name}", value)
-    for option in [*TOP_OPTIONS, *CHECKPOINT_OPTIONS[1:]]:
+    for option in [*TOP_OPTIONS, OFFLOADED_CHECKPOINTS]:
         if option.name in options:
             put(config, option.name, options[option.name])
 

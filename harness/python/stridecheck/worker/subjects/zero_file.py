@@ -8,7 +8,7 @@ import deepspeed
 
 from ..errors import Unusable
 from .accelerate_file import YAML_SUFFIXES, AccelerateFile
-from .zero_options import CHECKPOINT_OPTIONS, NVME_SECTIONS, OWN_OPTIMIZER, TOP_OPTIONS, ZERO_OPTIONS
+from .zero_options import NVME_SECTIONS, OFFLOADED_CHECKPOINTS, OWN_OPTIMIZER, TOP_OPTIONS, ZERO_OPTIONS
 from .zero_parser import Leaves, ParsedConfig, plain, read_leaves
 
 ZERO = "zero_optimization."
@@ -50,7 +50,7 @@ def pin_config(spec: dict[str, Any], file: str, notes: list[str]) -> dict[str, A
     """What the file sets is pinned, what it leaves out has DeepSpeed's default, and "auto" is drawn."""
     leaves, allows_zero_init = leaves_of_file(file, notes)
     offered = {option["name"] for option in spec["options"]}
-    set_by_file = {option.name for option in (*ZERO_OPTIONS, *TOP_OPTIONS, *CHECKPOINT_OPTIONS[1:])}
+    set_by_file = {option.name for option in (*ZERO_OPTIONS, *TOP_OPTIONS, OFFLOADED_CHECKPOINTS)}
     set_by_file |= {"torch_autocast", *NVME_SECTIONS, *([] if allows_zero_init else ["zero_init"])}
     options: dict[str, Any] = dict.fromkeys(sorted(offered - set_by_file), "free")
     if OWN_OPTIMIZER.name in offered:
@@ -119,7 +119,7 @@ class Pins:
         for name in (option.name for option in TOP_OPTIONS if option.name in self.offered):
             paths = [name, name.replace("bf16", "bfloat16")]
             self.pin_option(options, name, paths, name.replace("bf16", "bfloat16_config"))
-        for name in (option.name for option in CHECKPOINT_OPTIONS[1:] if option.name in self.offered):
+        if (name := OFFLOADED_CHECKPOINTS.name) in self.offered:
             self.pin_option(options, name, [name], name.replace(".", "_config."))
         for on_nvme, part in NVME_SECTIONS.items():
             self.pin_offload(options, part, on_nvme)

@@ -20,9 +20,9 @@ def offload_to_files(config: dict[str, Any], plan: Plan) -> Any:
     config["aio"] = {"block_size": BLOCK_BYTES}
     zero = config["zero_optimization"]
     for option, section in NVME_SECTIONS.items():
-        if plan.options.get(option) and section in zero:
+        if plan.options.get(option):
             zero[section] |= {"device": "nvme", "nvme_path": folder.name}
-    if plan.options.get("parameters_on_nvme") and "offload_param" in zero:
+    if plan.options.get("parameters_on_nvme"):
         # By default the host's memory takes a billion elements first, and each buffer a hundred million.
         zero["offload_param"] |= {"max_in_cpu": 0, "buffer_size": plan.elements + BLOCK_BYTES, "buffer_count": 64}
     return folder

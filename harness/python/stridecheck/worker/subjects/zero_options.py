@@ -59,12 +59,10 @@ TOP_OPTIONS = [
     Option("managed_gradient_accumulation", [False], []),
     Option("bf16.immediate_grad_update", [True], ["bfloat16", "stage=1", "accumulation_dtype"]),
 ]
-# The first puts DeepSpeed's checkpoints around a generated model's layers. The others are keys that act on those.
-CHECKPOINT_OPTIONS = [
-    Option("checkpoint_activations", ["reentrant", "non_reentrant"], [], "offload"),
-    Option("activation_checkpointing.cpu_checkpointing", [True], CHECKPOINTED, "offload"),
-    Option("activation_checkpointing.partition_activations", [True], CHECKPOINTED),
-]
+# It puts DeepSpeed's checkpoints around a generated model's layers.
+CHECKPOINTS = Option("checkpoint_activations", ["reentrant", "non_reentrant"], [], "offload")
+# It is a key. DeepSpeed empties the tensor that it has copied to the host, so that one must be on a GPU.
+OFFLOADED_CHECKPOINTS = Option("activation_checkpointing.cpu_checkpointing", [True], CHECKPOINTED, "offload")
 # These choose how the engine is called, and are no config keys.
 CALL_OPTIONS = [
     Option("zero_init", [True], THREE),
@@ -77,7 +75,8 @@ CALL_OPTIONS = [
     Option("read_gradients", [True], ["!managed_gradient_accumulation=false"]),
     Option("read_norm", [True], []),
     # The states move to the host after each step, and back again.
-    Option("offload_states", ["blocking", "non_blocking"], [*ZERO, "!offload_param.device=cpu"], "offload"),
+    Option("offload_states", [True], [*ZERO, "!offload_param.device=cpu"], "offload"),
+    Option("non_blocking", [True], ["offload_states"], "offload"),
     # The last step's weights are read from the files that a job would publish.
     Option("weights_from", ["save_16bit_model", "zero_to_fp32"], [*ZERO, "resume"], "checkpoint"),
     # This adds the section of that name to a 16-bit model's config. In float16 it brings a second loss scaler.

@@ -11,10 +11,11 @@ from .zero_file import leaves_of_file, pin_config
 from .zero_nvme import NVME_WORKAROUND
 from .zero_options import (
     CALL_OPTIONS,
-    CHECKPOINT_OPTIONS,
+    CHECKPOINTS,
     METHODS_OF_OPTIONS,
     NVME_OPTIONS,
     NVME_SECTIONS,
+    OFFLOADED_CHECKPOINTS,
     OWN_OPTIMIZER,
     TOP_OPTIONS,
     ZERO_OPTIONS,
@@ -29,12 +30,16 @@ LACKS = [
     ["own_optimizer", "!adaptive"],
     ["offload_optimizer.ratio", "!own_optimizer"],
     ["offload_optimizer.ratio|optimizer_on_nvme|parameters_on_nvme", "!stage=3"],
+    ["offload_optimizer.ratio|optimizer_on_nvme", "!offload_optimizer.device=cpu"],
+    ["parameters_on_nvme", "!offload_param.device=cpu"],
     # Under torch_autocast, float16 has PyTorch's GradScaler, which has none of these and grows a step sooner.
     ["autocast", "float16", "!dynamic_scale"],
     ["hysteresis|minimum_scale|growth", "autocast"],
     ["read_gradients", "autocast", "float16"],
-    ["weights_from=zero_to_fp32|offload_states=blocking|offload_states=non_blocking", "stage=0"],
-    ["offload_states=blocking|offload_states=non_blocking", "offload_param.device=cpu"],
+    # Autocast gives a layer's input the right dtype.
+    ["wrong_input_dtype", "torch_autocast"],
+    ["weights_from=zero_to_fp32|offload_states", "stage=0"],
+    ["offload_states", "offload_param.device=cpu"],
 ]
 
 
@@ -107,6 +112,6 @@ def with_asked_options(spec: dict[str, Any], settings: dict[str, Any], notes: li
 
 
 def apply_settings(spec: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
-    spec = with_layer_options(spec, settings, [option._asdict() for option in CHECKPOINT_OPTIONS])
+    spec = with_layer_options(spec, settings, CHECKPOINTS._asdict(), OFFLOADED_CHECKPOINTS._asdict())
     spec = with_asked_options(spec, settings, notes)
     return pin_config(spec, settings["config"], notes) if settings.get("config") else spec

@@ -18,7 +18,6 @@ from ..subjects.fsdp import holders_of_places
 from ..subjects.layer_options import compile_layers
 from ..subjects.shards import joined_by_rows, shard_of
 from .epochs import Epochs
-from .pretrained import loaded_again
 from .trained_module import SEED_KEY, SeedHooks, WithLoss
 
 
@@ -54,6 +53,9 @@ class Job(abc.ABC):
         if self.loads:
             self.spoil_trained_weights()
         if self.options.get("from_pretrained") and self.is_of_hugging_face:
+            # It is imported here because Accelerate and Lightning can do without Transformers.
+            from .pretrained import loaded_again
+
             self.model.layers[0] = cast(loaded_again(self.model.layers[0]), self.model.plan)
         if self.plan.strategy in ("fsdp", "fsdp2") and self.plan.keeps_masters:
             widen(self.model)

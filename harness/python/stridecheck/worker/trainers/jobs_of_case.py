@@ -63,5 +63,5 @@ def as_in_a_new_process() -> Iterator[None]:
 def without_moves_to_the_cpu(plan: Plan) -> contextlib.AbstractContextManager[Any]:
     """For a state dict FSDP moves its parameters to the CPU and frees the old ones, which on the CPU are the same."""
     if plan.device == "cpu" and plan.strategy == "fsdp":
-        return mock.patch.object(FlatParamHandle, "to_cpu", lambda handle: contextlib.nullcontext())
+        return mock.patch.object(FlatParamHandle, "to_cpu", return_value=contextlib.nullcontext())
     return contextlib.nullcontext()

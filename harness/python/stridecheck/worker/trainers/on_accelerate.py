@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -33,20 +32,14 @@ class AcceleratedJob(Job):
     def uses_cpu_mode(self) -> bool:
         return self.plan.device == "cpu" and self.plan.strategy == "ddp"
 
-    @contextlib.contextmanager
-    def launched(self) -> Iterator[None]:
-        """It sets the variables that `accelerate launch` would."""
+    def launched(self) -> contextlib.AbstractContextManager[Any]:
+        """It sets the variables that `accelerate launch` would, and lets the CPU stand in for an accelerator."""
         if self.plan.strategy in ("fsdp", "fsdp2"):
             os.environ["ACCELERATE_USE_FSDP"] = "true"
-        with contextlib.ExitStack() as stand_ins:
-            if self.plan.device == "cpu" and not self.uses_cpu_mode():
-                os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
-                backend = ("gloo", DistributedType.MULTI_GPU)
-                stand_ins.enter_context(mock.patch.object(PartialState, "_prepare_backend", return_value=backend))
-                stand_ins.enter_context(
-                    mock.patch("transformers.training_args.is_torch_bf16_gpu_available", return_value=True)
-                )
-            yield
+        if self.plan.device == "cpu" and not self.uses_cpu_mode():
+            os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
+            return mock.patch.object(PartialState, "_prepare_backend", return_value=("gloo", DistributedType.MULTI_GPU))
+        return contextlib.nullcontext()
 
     def deepspeed_config(self) -> dict[str, Any]:
         from .zero_strategy import trainer_config

@@ -121,7 +121,10 @@ def strategy_specs(
         spec["options"] += [COMPILE_OPTION] if is_asked_for(settings, "compile") else []
         spec["lacks"].append(["irregular_windows"])
         amend(strategy, spec)
-        specs[strategy] = pinned(spec, strategy, settings["config"], notes) if settings.get("config") else spec
+        specs[strategy] = {
+            "engine": pinned(spec, strategy, settings["config"], notes) if settings.get("config") else spec,
+            "contract": import_module(f"{__package__}.zero_strategy").CONTRACT if strategy == "deepspeed" else [],
+        }
     return specs
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..plan import Plan
-from ..subjects import zero_spec
+from ..subjects import zero, zero_spec
 from ..subjects.zero_config import deepspeed_config
 from ..subjects.zero_file import leaves_of_file, pin_config
 from ..subjects.zero_nvme import offload_to_files
@@ -16,23 +16,29 @@ DRAWN_OPTIONS = {
     *("offload_param.device", "offload_param.pin_memory", "overlap_comm", "reduce_bucket_size", "sub_group_size"),
     *("stage3_prefetch_bucket_size", "stage3_param_persistence_threshold", *NVME_SECTIONS),
 }
+# These say how the engine is called, which is the trainer's affair.
+LOOP_OPTIONS = {"managed_gradient_accumulation", *(option.name for option in CALL_OPTIONS)} - {"torch_autocast"}
 # Hugging Face derives these from the model's width.
 AUTO_SIZES = ("reduce_bucket_size", "stage3_prefetch_bucket_size", "stage3_param_persistence_threshold")
 AUTO_BATCHES = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 
 
+def is_about_the_loop(condition: Any) -> bool:
+    features = (feature for term in condition for feature in term.split("|"))
+    return any(feature.lstrip("!").partition("=")[0] in {*LOOP_OPTIONS, "autocast", "tied"} for feature in features)
+
+
+CONTRACT = [exclusion for exclusion in zero.CONTRACT if not is_about_the_loop(exclusion["when"])]
+
+
 def strategy_spec(settings: dict[str, Any], notes: list[str]) -> dict[str, Any]:
     spec = zero_spec.with_asked_options(zero_spec.spec(), settings, notes)
-    of_the_loop = {"managed_gradient_accumulation", *(option.name for option in CALL_OPTIONS)} - {"torch_autocast"}
-    options = [option for option in spec["options"] if option["name"] not in of_the_loop]
+    options = [option for option in spec["options"] if option["name"] not in LOOP_OPTIONS]
     if not settings.get("config"):
         undrawn = {"values": [], "is_size": False}
         options = [option if option["name"] in DRAWN_OPTIONS else option | undrawn for option in options]
-    return spec | {
-        "options": options,
-        "absent_options": [*spec["absent_options"], *sorted(of_the_loop)],
-        "dimensions": ["rate_schedule"],
-    }
+    lacks = [lacked for lacked in spec["lacks"] if not is_about_the_loop(lacked)]
+    return spec | {"options": options, "lacks": lacks, "dimensions": ["rate_schedule"]}
 
 
 def pin_strategy(spec: dict[str, Any], file: str, notes: list[str]) -> dict[str, Any]:

@@ -49,10 +49,10 @@ inline constexpr Dimension architecture_dimension{.name = "model config",
                                                   .shrink = offer_plainer_architectures};
 
 /// Gives a case from a file to the run's model. A case that names no type gets the smallest config of that model.
-inline void give_to_architecture(TrainingCase& stored) {
+inline void give_to_architecture(TrainingCase& stored, bool takes_any_type) {
   const ArchitectureChoices* offered = architecture_choices(stored);
   if (!stored.model && offered != nullptr) stored.model = offered->smallest;
-  if (stored.model && (offered == nullptr || offered->smallest.type != stored.model->type))
+  if (stored.model && !takes_any_type && (offered == nullptr || offered->smallest.type != stored.model->type))
     throw BeyondSubject(cat("the case trains a model of the type ", printable(stored.model->type), "; drop --model"));
 }
 
