@@ -61,7 +61,7 @@ FAULTS = {
         ["--subject", "trainer", "--model", "hf:llama"],
         releases=("5.9.0", "5.10.1"),
         package="transformers",
-        companions=("huggingface_hub~=1.5", "tokenizers~=0.22.0", "peft~=0.19.0"),
+        companions=("huggingface_hub~=1.5", "tokenizers~=0.22.0"),
     ),
     "short-window": Fault(
         "Trainer divides a short window by the full count",
@@ -69,7 +69,7 @@ FAULTS = {
         ["--subject", "trainer", "--model", f"{SUBJECTS}/nets.py:mlp"],
         releases=("4.54.1", "4.55.0"),
         package="transformers",
-        companions=("huggingface_hub~=0.34", "tokenizers~=0.21.0", "peft~=0.17.0"),
+        companions=("huggingface_hub~=0.34", "tokenizers~=0.21.0"),
     ),
     "missed-boundary": Fault(
         "Accelerate does not tell DeepSpeed where a window ends",
@@ -90,9 +90,11 @@ class Bench:
     def release(self, fault: Fault, version: str) -> Path:
         folder: Path = self.options.releases / f"{fault.package}-{version}"
         if not (folder / fault.package).exists():
-            install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", str(folder)]
-            install += [f"{fault.package}=={version}", *fault.companions]
-            subprocess.run(install, env={**os.environ, "DS_ACCELERATOR": "cpu"}, check=True)
+            install = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--target", str(folder)]
+            if fault.companions:
+                subprocess.run([*install, *fault.companions], check=True)
+            release = ["--no-deps", f"{fault.package}=={version}"]
+            subprocess.run([*install, *release], env={**os.environ, "DS_ACCELERATOR": "cpu"}, check=True)
         return folder
 
     def environment(self, fault: Fault, *, is_faulty: bool) -> dict[str, str]:

@@ -10,5 +10,4 @@ target_compile_definitions(regressions PRIVATE PROGRAM="$<TARGET_FILE:stridechec
 target_link_libraries(regressions PRIVATE stridecheck_compiled_core)
 add_dependencies(regressions stridecheck)
 stridecheck_gpu_test(regressions)
-# The files state their verdicts on an idle GPU. On a busy one, loss scaling with offload has given another.
-set_tests_properties(regressions_gpu PROPERTIES RUN_SERIAL ON)
+stridecheck_alone_on_gpu_test(regressions)

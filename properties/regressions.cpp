@@ -120,5 +120,11 @@ TEST_CASE("the regression cases give their verdicts on Gloo") {
 TEST_CASE("the regression cases give their verdicts on NCCL", "[gpu]") {
   if (doctor()["machine"]["gpus"] == 0) SKIP("there is no GPU, or this build has no NCCL");
   const std::string subject = GENERATE(from_range(subjects()));
-  if (subject != "gloo") check_regressions(subject, "cuda");
+  if (subject != "gloo" && subject != "fsdp2") check_regressions(subject, "cuda");
+}
+
+// On a busy GPU, FSDP2's loss scaling with offload has given another verdict than its file states.
+TEST_CASE("FSDP2's regression cases give their verdicts on an idle GPU", "[gpu][alone]") {
+  if (doctor()["machine"]["gpus"] == 0) SKIP("there is no GPU, or this build has no NCCL");
+  check_regressions("fsdp2", "cuda");
 }

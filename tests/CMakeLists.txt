@@ -10,6 +10,12 @@ function(stridecheck_gpu_test name)
   set_tests_properties(${name}_gpu PROPERTIES LABELS gpu RESOURCE_GROUPS 2,gpus:1 SKIP_RETURN_CODE 4)
 endfunction()
 
+# Runs those that are tagged [alone] too, while no other test runs.
+function(stridecheck_alone_on_gpu_test name)
+  add_test(NAME ${name}_alone_on_gpu COMMAND ${name} [gpu][alone] --min-duration 5)
+  set_tests_properties(${name}_alone_on_gpu PROPERTIES LABELS gpu RESOURCE_GROUPS gpus:1 RUN_SERIAL ON SKIP_RETURN_CODE 4)
+endfunction()
+
 # One CTest entry per binary: Catch2 prints each skip with its reason, and exits 4 if it ran nothing.
 function(stridecheck_catch2_test name)
   add_executable(${name} ${ARGN})
@@ -39,8 +45,7 @@ target_include_directories(torch_tests PRIVATE ${PROJECT_SOURCE_DIR}/harness)
 target_link_libraries(torch_tests PRIVATE own_torch stridecheck::compiled large_cases)
 stridecheck_gpu_test(torch_tests)
 # Another test's kernels would change the timing of the planted races, and take the memory of the large cases.
-add_test(NAME torch_tests_alone_on_gpu COMMAND torch_tests [gpu][alone] --min-duration 5)
-set_tests_properties(torch_tests_alone_on_gpu PROPERTIES LABELS gpu RESOURCE_GROUPS gpus:1 RUN_SERIAL ON SKIP_RETURN_CODE 4)
+stridecheck_alone_on_gpu_test(torch_tests)
 # A training test leads each batch, because torch/optim does not compile after `using namespace stridecheck`.
 set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)
 target_precompile_headers(torch_tests PRIVATE <stridecheck/tensor/process_group.hpp> <nlohmann/json.hpp>

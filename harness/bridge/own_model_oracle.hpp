@@ -27,7 +27,7 @@ class OwnModelOracle final : public detail::Oracle {
  public:
   using Names = std::vector<std::string>;
 
-  /// How one device takes the ranks' batches. docs/protocol.md describes both members.
+  /// How one device takes the ranks' batches. reference/weighting.py has the table of weightings.
   struct Batching {
     bool is_joined = false;
     std::string weighting = "fixed";

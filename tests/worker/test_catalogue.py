@@ -16,11 +16,12 @@ def test_each_case_file_shows_one_cause():
     assert listed == sorted(file.stem for file in (PROPERTIES / "findings").glob("*.json"))
 
 
-def test_the_known_lists_point_to_every_cause_and_to_no_other():
+def test_the_known_lists_and_the_signs_point_to_every_cause_and_to_no_other():
     entries = [
         entry for file in (PROPERTIES / "known").glob("*.json") for entry in json.loads(file.read_text())["findings"]
     ]
-    assert sorted({entry["cause"] for entry in entries if "cause" in entry}) == sorted(cause["id"] for cause in CAUSES)
+    with_signs = {cause["id"] for cause in CAUSES if "signs" in cause}
+    assert {entry["cause"] for entry in entries if "cause" in entry} | with_signs == {cause["id"] for cause in CAUSES}
     assert {cause["kind"] for cause in CAUSES} == {"defect", "stated limit"}
 
 

@@ -15,4 +15,5 @@ def torch_workarounds(device: str) -> list[str]:
     workarounds = ["fresh memory holds NaN (torch.use_deterministic_algorithms), so that reading it shows"]
     if device == "cuda":
         workarounds.append("cuDNN is off, since its convolutions are not exact on integers")
+        workarounds.append("generated models do without memory-efficient attention, which is coarser than float32")
     return workarounds

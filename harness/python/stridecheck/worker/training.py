@@ -1,10 +1,12 @@
 """Runs an engine through a training case, on one rank."""
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from typing import Any
 
 import torch.distributed as dist
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .model import MakeModel, Model
 from .plan import Plan
@@ -12,13 +14,21 @@ from .plan import Plan
 
 def on_ranks(plan: Plan, make_model: MakeModel, engine_class: Any, folder: str) -> Iterator[dict[str, Any]]:
     """Yields this rank's report at the start and after each step."""
-    if plan.resumes:
-        yield from through_checkpoint(plan, make_model, engine_class, folder)
-    else:
-        run = EngineRun(make_model(plan, dist.get_rank()), engine_class, dist.group.WORLD)
-        yield run.state()
-        yield from map(run.step, plan.steps)
-        run.close()
+    with attention_kernels(plan):
+        if plan.resumes:
+            yield from through_checkpoint(plan, make_model, engine_class, folder)
+        else:
+            run = EngineRun(make_model(plan, dist.get_rank()), engine_class, dist.group.WORLD)
+            yield run.state()
+            yield from map(run.step, plan.steps)
+            run.close()
+
+
+def attention_kernels(plan: Plan) -> contextlib.AbstractContextManager[Any]:
+    """The memory-efficient kernel makes float32 products from TF32 ones, and rounds more than the bounds allow."""
+    if plan.device == "cuda" and plan.layers:
+        return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH])
+    return contextlib.nullcontext()
 
 
 class EngineRun:

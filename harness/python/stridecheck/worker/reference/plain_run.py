@@ -16,6 +16,7 @@ from .precision import largest_magnitudes
 from .run import Run
 from .sums import ByWeight, StepSums
 from .weight import Weight
+from .weighting import facts_of_count
 
 # A generated model's weights start within 1. Far beyond that a softmax is a step function, and no sample of roundings
 # bounds the next step.
@@ -46,6 +47,8 @@ class PlainRun(Run):
         observation = super().train()
         if not self.is_generated:
             observation.notes["facts"] = facts_of(self.model.layers[0], self.model.places(), self.uses)
+            if self.weighting == "promised":
+                observation.notes["facts"] += facts_of_count(self.model)
         return observation
 
     def take_step(self, step: int) -> bool:

@@ -66,6 +66,7 @@ class Run(abc.ABC):
     def set_up_own_model(self, build: Build, is_joined: bool, weighting: str) -> None:
         plan = self.plan
         self.model = OwnReference(plan, build, 0)
+        self.weighting = weighting
         weigh_batches(self.model, weighting)
         if is_joined:
             self.joined_shares = len(plan.steps[0])

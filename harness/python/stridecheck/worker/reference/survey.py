@@ -19,7 +19,7 @@ from .buffers import buffers_restored
 from .facts import facts_of
 from .own_reference import JOINING_REMEDY, OwnReference
 from .precision import largest_magnitude
-from .weighting import weighs_by_targets
+from .weighting import facts_of_count, weighs_by_targets
 
 BATCHES = range(16)
 PAIRS_OF_BATCHES = [(0, 1), (2, 3), (4, 5), (6, 7)]
@@ -79,7 +79,7 @@ def survey(plan: Plan, build: Build, is_joined: bool, weighting: str) -> dict[st
             "runs_with_float32_buffers": bool(tables_of(module)) and runs_in_16_bits(plan, build, float32_buffers=True),
             "runs_with_float32_norms": bool(norms_of(module)) and runs_in_16_bits(plan, build, float32_norms=True),
         },
-        "facts": facts_of(module, model.places(), uses),
+        "facts": facts_of(module, model.places(), uses) + (facts_of_count(model) if weighting == "promised" else []),
         "notes": notes,
         "distance_to_joined": None if is_joined or is_weighted else distance_to_joined(model),
     }

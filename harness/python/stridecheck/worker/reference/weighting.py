@@ -65,6 +65,28 @@ def takes_count_of_targets(model: OwnModel) -> bool:
     return bool(getattr(module, "accepts_loss_kwargs", inspect.getfullargspec(inspect.unwrap(module.forward)).varkw))
 
 
+def facts_of_count(model: OwnModel) -> list[str]:
+    """Trainer leaves all dividing to a model that takes a count. So twice the count must give half of the loss."""
+    if not takes_count_of_targets(model):
+        return []
+    losses = []
+    for count in (1, 2):
+        with torch.no_grad(), buffers_restored(model):
+            losses.append(model.layers[0](**model.data(0), num_items_in_batch=count).loss.item())
+    is_there = {
+        "ignores_count": losses[0] == losses[1],
+        "partly_ignores_count": losses[0] not in (losses[1], 2 * losses[1]),
+        "hides_its_shift": hides_its_shift(model),
+    }
+    return [name for name, holds in is_there.items() if holds]
+
+
+def hides_its_shift(model: OwnModel) -> bool:
+    """Whether the model leaves out some labels, though its `loss_type` does not say that it is causal."""
+    labels = int((model.data(0)["labels"] != -100).sum())
+    return 1 < count_targets(model, 0) < labels and getattr(model.layers[0], "loss_type", None) != "ForCausalLM"
+
+
 def weighs_by_targets(model: OwnModel, weighting: str) -> bool:
     return weighting == "targets" or (weighting == "promised" and takes_count_of_targets(model))
 

@@ -17,7 +17,6 @@ from ..model import Model, widen
 from ..plan import Plan
 from .accelerate_file import pin_fsdp2
 from .layer_options import apply_layer_options, with_layer_options
-from .shards import joined_by_rows, shard_of
 from .torch_loop import BUSY_GPU, LACKS, SPEC, WORKAROUNDS, TorchLoop, flag, in_every_case
 
 SUBJECT = {
@@ -102,10 +101,6 @@ def blocks(model: Model) -> list[nn.Module]:
     return [item for item in reversed(items) if all(uses[parameter] == 1 for parameter in item.parameters())]
 
 
-def own_gradient(parameter: nn.Parameter) -> torch.Tensor:
-    return torch.zeros_like(shard_of(parameter)) if parameter.grad is None else shard_of(parameter.grad).clone()
-
-
 class Engine(TorchLoop):
     def __init__(self, model: Model, plan: Plan, group: Any) -> None:
         self.group = group
@@ -135,19 +130,13 @@ class Engine(TorchLoop):
         self.wrapped.set_requires_gradient_sync(True)
 
     def gradients(self) -> list[torch.Tensor | None]:
-        """These are the rank's own shards. `step` joins them afterwards, since waiting here would hide a race."""
-        return [own_gradient(parameter) for parameter in self.model.places()]
-
-    def step(self, batches: list[Any]) -> dict[str, Any]:
-        report = super().step(batches)
-        return report | {"gradients": joined_by_rows(report["gradients"], self.group)}
+        return [None if parameter.grad is None else whole(parameter.grad).clone() for parameter in self.model.places()]
 
     def clip_gradients(self) -> Any:
         return whole(super().clip_gradients())
 
     def weights(self) -> list[torch.Tensor]:
-        shards = [shard_of(parameter).to(getattr(torch, self.plan.dtype)) for parameter in self.model.places()]
-        return joined_by_rows(shards, self.group)
+        return [whole(parameter).to(getattr(torch, self.plan.dtype)) for parameter in self.model.places()]
 
     def state(self) -> dict[str, Any]:
         model_state, optimizer_state = get_state_dict(self.model, self.optimizer)

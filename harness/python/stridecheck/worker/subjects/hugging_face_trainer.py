@@ -105,6 +105,7 @@ class TrainerJob(AcceleratedJob):
             gradient_accumulation_steps=plan.accumulation,
             learning_rate=plan.learning_rates[0],
             weight_decay=plan.weight_decay,
+            adam_epsilon=plan.epsilon,
             max_grad_norm=plan.clip,
             bf16=self.mixed_dtype == "bfloat16",
             fp16=self.mixed_dtype == "float16",
