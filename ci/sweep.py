@@ -54,11 +54,11 @@ def faults_of_trainer(options: argparse.Namespace) -> dict[str, str]:
 
 
 def drawn_run(model_type: str, subject: str, options: argparse.Namespace) -> Any:
-    """A cause needs a trigger. So if the time has left a failure without one, a second run shrinks what is saved."""
+    """A cause needs a trigger. So if a finding has none, a second run takes up what is saved, and shrinks it."""
     folder = options.out / model_type
     arguments = ["run", "--subject", subject, "--model", f"hf:{model_type}", "--known", KNOWN, "--seed", options.seed]
     report = report_of(folder / "report.json", [*arguments, "--time", options.time], options)
-    if report and not all(finding["cause"] or finding["shrunk"] for finding in report["findings"]):
+    if report and not all(finding["cause"] for finding in report["findings"]):
         report["findings"] = report_of(folder / "shrunk.json", [*arguments, "--cases", "0"], options)["findings"]
     return report
 

@@ -13,7 +13,7 @@ import transformers
 torch.manual_seed(0)
 sizes = {"vocab_size": 32, "hidden_size": 16, "num_hidden_layers": 1, "intermediate_size": 16}
 heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
-config = transformers.MixtralConfig(output_router_logits=True, router_aux_loss_coef=1, **sizes, **heads)
+config = transformers.MixtralConfig(output_router_logits=True, router_aux_loss_coef=1.0, **sizes, **heads)
 model = transformers.MixtralForCausalLM(config)
 one_device = copy.deepcopy(model)
 start = model.model.layers[0].mlp.gate.weight.detach().clone()

@@ -19,7 +19,8 @@ JOB = {
     "accumulation": 2,
     "steps": [{}, {"micro_batches": 1}, {}],
     "resume": {"after_steps": 1},
-    "momentum": 0.5,
+    "optimizer": "adamw",
+    "epsilon": 1,
     "learning_rate": 0.25,
     "rate_schedule": "halving",
 }

@@ -8,7 +8,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch.distributed.fsdp._flat_param import FlatParamHandle
+from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
 
 from ..own_model import Build
 from ..parallel.reused_groups import reusing_groups
@@ -20,7 +20,7 @@ def job_workarounds(device: str) -> list[str]:
     return [
         "after each job the environment and the frameworks' global state are put back, as in a new process",
         "find_unused_parameters is on where some parameter may go unused, as DDP's manual requires",
-        *(["FSDP does not move to the CPU what is there already, since it would free it"] if device == "cpu" else []),
+        *(["FSDP's state dicts are not offloaded, since on the CPU that copies nothing"] if device == "cpu" else []),
     ]
 
 
@@ -61,7 +61,15 @@ def as_in_a_new_process() -> Iterator[None]:
 
 
 def without_moves_to_the_cpu(plan: Plan) -> contextlib.AbstractContextManager[Any]:
-    """For a state dict FSDP moves its parameters to the CPU and frees the old ones, which on the CPU are the same."""
+    """For a state dict FSDP moves each tensor to the CPU and then frees or reuses it. On the CPU that is no copy."""
+    set_type = FSDP.set_state_dict_type
+
+    def set_type_without_moves(*arguments: Any, **keywords: Any) -> Any:
+        configs = [each for each in (*arguments, *keywords.values()) if hasattr(each, "offload_to_cpu")]
+        for config in configs:
+            config.offload_to_cpu = False
+        return set_type(*arguments, **keywords)
+
     if plan.device == "cpu" and plan.strategy == "fsdp":
-        return mock.patch.object(FlatParamHandle, "to_cpu", return_value=contextlib.nullcontext())
+        return mock.patch.object(FSDP, "set_state_dict_type", set_type_without_moves)
     return contextlib.nullcontext()

@@ -13,6 +13,7 @@ from ..importing import import_module
 def loaded_again(module: Any) -> Any:
     """Transformers looks at the job's settings while it loads. Under ZeRO 3 it then partitions each weight at once."""
     is_trained = {name: parameter.requires_grad for name, parameter in module.named_parameters()}
+    ties = ties_of(module)
     with tempfile.TemporaryDirectory() as folder:
         if hasattr(module, "peft_config"):
             module.save_pretrained(f"{folder}/adapter", save_embedding_layers=False)
@@ -20,9 +21,22 @@ def loaded_again(module: Any) -> Any:
             loaded = import_module("peft").PeftModel.from_pretrained(base, f"{folder}/adapter", is_trainable=True)
         else:
             loaded = base_loaded_again(module, folder)
+    # Resizing may have tied what the config does not, and a script that resizes after loading has those ties too.
+    for name, first_name in ties.items():
+        holder, _, key = name.rpartition(".")
+        setattr(loaded.get_submodule(holder), key, loaded.get_parameter(first_name))
     for name, parameter in loaded.named_parameters():
         parameter.requires_grad_(is_trained.get(name, True))
     return loaded.train()
+
+
+def ties_of(module: Any) -> dict[str, str]:
+    """For each further name of a parameter, its first one. There are none if the config ties, as loading then does."""
+    if getattr(module.config, "tie_word_embeddings", False):
+        return {}
+    first_names = {parameter: name for name, parameter in module.named_parameters()}
+    every_name = module.named_parameters(remove_duplicate=False)
+    return {name: first_names[parameter] for name, parameter in every_name if name != first_names[parameter]}
 
 
 def base_loaded_again(module: Any, folder: str) -> Any:

@@ -1,0 +1,20 @@
+"""Accelerate shards ViT's patch embedding again, after the module around it.
+
+Run it with `torchrun --nproc-per-node 2`. It exits 1 while the fault is there.
+"""
+
+import os
+
+import accelerate
+import torch
+import transformers
+
+if not torch.cuda.is_available():
+    # Accelerate offers FSDP only on accelerators, so it is told that the CPU is one.
+    os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
+    accelerate.PartialState._prepare_backend = lambda *_: ("gloo", accelerate.DistributedType.MULTI_GPU)
+plugin = accelerate.FullyShardedDataParallelPlugin(fsdp_version=2, auto_wrap_policy="TRANSFORMER_BASED_WRAP")
+accelerator = accelerate.Accelerator(fsdp_plugin=plugin)
+model = transformers.ViTForImageClassification(transformers.ViTConfig(hidden_size=24, num_hidden_layers=1))
+model, _ = accelerator.prepare(model, torch.optim.SGD(model.parameters()))
+model(torch.ones(1, 3, 224, 224, device=accelerator.device))

@@ -1,0 +1,19 @@
+"""Accelerate cannot prepare a model without a token embedding for FSDP2.
+
+Run it with `torchrun --nproc-per-node 2`. It exits 1 while the fault is there.
+"""
+
+import os
+
+import accelerate
+import torch
+import transformers
+
+if not torch.cuda.is_available():
+    # Accelerate offers FSDP only on accelerators, so it is told that the CPU is one.
+    os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
+    accelerate.PartialState._prepare_backend = lambda *_: ("gloo", accelerate.DistributedType.MULTI_GPU)
+plugin = accelerate.FullyShardedDataParallelPlugin(fsdp_version=2)
+accelerator = accelerate.Accelerator(fsdp_plugin=plugin)
+model = transformers.ResNetForImageClassification(transformers.ResNetConfig(depths=[1], hidden_sizes=[8]))
+model, _ = accelerator.prepare(model, torch.optim.SGD(model.parameters()))
