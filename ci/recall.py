@@ -61,7 +61,7 @@ FAULTS = {
         ["--subject", "trainer", "--model", "hf:llama"],
         releases=("5.9.0", "5.10.1"),
         package="transformers",
-        companions=("huggingface_hub~=1.5", "tokenizers~=0.22.0"),
+        companions=("huggingface_hub~=1.5", "tokenizers~=0.22.0", "kernels~=0.12.0"),
     ),
     "short-window": Fault(
         "Trainer divides a short window by the full count",
@@ -69,7 +69,7 @@ FAULTS = {
         ["--subject", "trainer", "--model", f"{SUBJECTS}/nets.py:mlp"],
         releases=("4.54.1", "4.55.0"),
         package="transformers",
-        companions=("huggingface_hub~=0.34", "tokenizers~=0.21.0"),
+        companions=("huggingface_hub~=0.34", "tokenizers~=0.21.0", "kernels~=0.6.1"),
     ),
     "missed-boundary": Fault(
         "Accelerate does not tell DeepSpeed where a window ends",
