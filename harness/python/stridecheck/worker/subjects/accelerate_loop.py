@@ -84,8 +84,8 @@ class AccelerateJob(AcceleratedJob):
             if self.plan.strategy == "fsdp":
                 # FSDP replaces the parameters, so its manual has the optimizer made afterwards.
                 module = accelerator.prepare(module)
-            loader = DataLoader(self.epochs.samples(), collate_fn=self.collate)  # type: ignore[arg-type]
-            of_evaluation = DataLoader(self.evaluation_samples(), collate_fn=self.collate)  # type: ignore[arg-type]
+            loader: Any = DataLoader(self.epochs.samples(), collate_fn=self.collate)  # type: ignore[arg-type]
+            of_evaluation: Any = DataLoader(self.evaluation_samples(), collate_fn=self.collate)  # type: ignore[arg-type]
             module, self.optimizer, self.schedule, loader, self.evaluation_loader = accelerator.prepare(
                 module, *self.optimizer_and_schedule(module), loader, of_evaluation
             )

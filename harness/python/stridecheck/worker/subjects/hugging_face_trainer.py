@@ -47,8 +47,9 @@ def allowing_bfloat16(device: str) -> contextlib.AbstractContextManager[Any]:
     return contextlib.nullcontext()
 
 
-class CaseTrainer(transformers.Trainer):
+class CaseTrainer(transformers.Trainer):  # type: ignore[misc]
     job: "TrainerJob"
+    lr_scheduler: Any
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         return torch.utils.data.SequentialSampler(self.job.epochs.samples())
@@ -62,7 +63,7 @@ class CaseTrainer(transformers.Trainer):
         return self.lr_scheduler
 
 
-class Watcher(transformers.TrainerCallback):
+class Watcher(transformers.TrainerCallback):  # type: ignore[misc]
     def __init__(self, job: "TrainerJob") -> None:
         self.job = job
 

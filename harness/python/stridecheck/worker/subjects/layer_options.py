@@ -66,6 +66,7 @@ def apply_layer_options(model: Model) -> None:
     """It is for PyTorch's engines, before they wrap the model."""
     plan = model.plan
     if plan.options.get("checkpoint_activations"):
-        checkpoint_layers(model, functools.partial(torch_checkpoint, offloads=plan.options.get("offload_activations")))
+        offloads = bool(plan.options.get("offload_activations"))
+        checkpoint_layers(model, functools.partial(torch_checkpoint, offloads=offloads))
     if plan.options.get("compile"):
         compile_layers(model, plan.options["compile"])

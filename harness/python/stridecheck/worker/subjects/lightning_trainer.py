@@ -58,7 +58,7 @@ def workarounds(device: str) -> list[str]:
     ]
 
 
-class CaseModule(lightning.LightningModule):
+class CaseModule(lightning.LightningModule):  # type: ignore[misc]
     def __init__(self, job: "LightningJob") -> None:
         super().__init__()
         self.job = job
@@ -190,7 +190,8 @@ def on_any_device(device: str) -> Iterator[None]:
     start_fsdp = fsdp.FullyShardedDataParallel.__init__
 
     def start_fsdp_on_cpu(*arguments: Any, **settings: Any) -> None:
-        start_fsdp(*arguments, **settings | {"device_id": torch.device("cpu")})
+        settings["device_id"] = torch.device("cpu")
+        start_fsdp(*arguments, **settings)
 
     with contextlib.ExitStack() as stand_ins:
         if device == "cpu":

@@ -215,7 +215,8 @@ class Engine:
     def weights(self) -> list[torch.Tensor]:
         if self.plan.options.get("weights_from") and self.engine.global_steps == len(self.plan.steps):
             return saved_weights(self.engine, self.model, self.plan.options["weights_from"])
-        return whole_weights(self.model.places()) if self.plan.options.get("stage") == 3 else self.model.places()
+        places = self.model.places()
+        return whole_weights(places) if self.plan.options.get("stage") == 3 else list(places)
 
     def save(self, folder: str) -> None:
         self.engine.save_checkpoint(folder)

@@ -32,7 +32,7 @@ class SeedHooks:
         model.layers[0].register_forward_pre_hook(self.before, with_kwargs=True)
         model.layers[0].register_forward_hook(self.after, always_call=True)
 
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def before(self, module: nn.Module, arguments: Any, keywords: dict[str, Any]) -> Any:
         self.seed = keywords[SEED_KEY]
         # A loader reads ahead. Making the data again leaves the generators as the reference has them here.
@@ -40,7 +40,7 @@ class SeedHooks:
         self.recording = nn.modules.module.register_module_forward_hook(self.model.passes.note_output)
         return arguments, {key: value for key, value in keywords.items() if key != SEED_KEY}
 
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def after(self, module: nn.Module, arguments: Any, output: Any) -> None:
         self.recording.remove()
         if output is not None:
