@@ -29,6 +29,8 @@ class Fault:
     package: str = "deepspeed"
     # What those releases need in an older version than today's.
     companions: tuple[str, ...] = ()
+    # It tells the fault from another of the same release that has the same trigger.
+    verdict: str | None = None
     # The variables that plant it.
     planted_by: dict[str, str] = field(default_factory=dict)
 
@@ -72,11 +74,13 @@ FAULTS = {
         companions=("huggingface_hub~=0.34", "tokenizers~=0.21.0", "kernels~=0.6.1"),
     ),
     "missed-boundary": Fault(
-        "Accelerate does not tell DeepSpeed where a window ends",
-        ["short_window"],
+        "Accelerate does not tell DeepSpeed where a short window ends",
+        # On this release a full window raises an error, so `short_window` is in no trigger.
+        ["accumulation"],
         ["--subject", "accelerate", "--model", f"{SUBJECTS}/nets.py:mlp"],
         releases=("1.7.0", "1.8.0"),
         package="accelerate",
+        verdict="mismatch",
     ),
     "two-percent": planted_in_llama("one gradient is 2% off in bfloat16", "factor:1.02:layers.0.mlp.up_proj"),
     "lost-micro-batch": planted_in_llama("the second micro-batch is lost in bfloat16", "loses_micro_batch"),
@@ -140,7 +144,8 @@ class Bench:
 def has_its_trigger(fault: Fault, case_file: Path) -> bool:
     saved = json.loads(case_file.read_text())
     names = {*saved["trigger"], *(feature.partition("=")[0] for feature in saved["trigger"])}
-    return saved.get("shrunk", True) and names.issuperset(fault.needs)
+    has_its_verdict = fault.verdict in (None, saved["verdict"])
+    return saved.get("shrunk", True) and has_its_verdict and names.issuperset(fault.needs)
 
 
 def main() -> None:
