@@ -10,8 +10,8 @@ import torch.utils.checkpoint
 
 from ..model import Model
 
-CHECKPOINTS = {"name": "checkpoint_activations", "values": [True], "suite": "offload"}
-OFFLOADED_CHECKPOINTS = {**CHECKPOINTS, "name": "offload_activations", "needs": ["checkpoint_activations"]}
+TORCH_CHECKPOINTS = {"name": "checkpoint_activations", "values": [True], "suite": "offload"}
+OFFLOADED_TORCH_CHECKPOINTS = {**TORCH_CHECKPOINTS, "name": "offload_activations", "needs": ["checkpoint_activations"]}
 COMPILE_OPTION = {"name": "compile", "values": ["inductor", "aot_eager"]}
 
 
@@ -23,8 +23,8 @@ def is_asked_for(settings: dict[str, Any], *options: str) -> bool:
 def with_layer_options(
     spec: dict[str, Any],
     settings: dict[str, Any],
-    checkpoints: Any = CHECKPOINTS,
-    offloaded: Any = OFFLOADED_CHECKPOINTS,
+    checkpoints: Any = TORCH_CHECKPOINTS,
+    offloaded: Any = OFFLOADED_TORCH_CHECKPOINTS,
 ) -> dict[str, Any]:
     """The last two are the engine's options for activation checkpoints, and for keeping those on the host."""
     present = [COMPILE_OPTION] if is_asked_for(settings, "compile") else []

@@ -15,7 +15,7 @@ class Option(NamedTuple):
     is_size: bool = False
 
 
-ZERO = ["stage=1|stage=2|stage=3"]
+NEEDS_ZERO = ["stage=1|stage=2|stage=3"]
 FLAT = ["stage=1|stage=2"]
 THREE = ["stage=3"]
 BOTH = [True, False]
@@ -23,15 +23,15 @@ CHECKPOINTED = ["checkpoint_activations=reentrant|checkpoint_activations=non_ree
 
 # These are keys of the section `zero_optimization`.
 ZERO_OPTIONS = [
-    Option("offload_optimizer.device", ["cpu"], ZERO, "offload"),
+    Option("offload_optimizer.device", ["cpu"], NEEDS_ZERO, "offload"),
     Option("offload_optimizer.pin_memory", BOTH, ["offload_optimizer.device=cpu"], "offload"),
     Option("offload_optimizer.ratio", [0.5], ["offload_optimizer.device=cpu", *THREE, "own_optimizer"], "offload"),
     Option("offload_param.device", ["cpu"], THREE, "offload"),
     Option("offload_param.pin_memory", BOTH, ["offload_param.device=cpu"], "offload"),
-    Option("overlap_comm", BOTH, ZERO),
-    Option("contiguous_gradients", [False], ZERO),
-    Option("reduce_scatter", [False], ZERO),
-    Option("reduce_bucket_size", [], ZERO, "sharding", is_size=True),
+    Option("overlap_comm", BOTH, NEEDS_ZERO),
+    Option("contiguous_gradients", [False], NEEDS_ZERO),
+    Option("reduce_scatter", [False], NEEDS_ZERO),
+    Option("reduce_bucket_size", [], NEEDS_ZERO, "sharding", is_size=True),
     Option("use_multi_rank_bucket_allreduce", [False], FLAT),
     Option("allgather_partitions", [False], FLAT),
     Option("allgather_bucket_size", [], FLAT, "sharding", is_size=True),
@@ -75,10 +75,10 @@ CALL_OPTIONS = [
     Option("read_gradients", [True], ["!managed_gradient_accumulation=false"]),
     Option("read_norm", [True], []),
     # The states move to the host after each step, and back again.
-    Option("offload_states", [True], [*ZERO, "!offload_param.device=cpu"], "offload"),
+    Option("offload_states", [True], [*NEEDS_ZERO, "!offload_param.device=cpu"], "offload"),
     Option("non_blocking", [True], ["offload_states"], "offload"),
     # The last step's weights are read from the files that a job would publish.
-    Option("weights_from", ["save_16bit_model", "zero_to_fp32"], [*ZERO, "resume"], "checkpoint"),
+    Option("weights_from", ["save_16bit_model", "zero_to_fp32"], [*NEEDS_ZERO, "resume"], "checkpoint"),
     # This adds the section of that name to a 16-bit model's config. In float16 it brings a second loss scaler.
     Option("torch_autocast", [True], ["half_precision", "!autocast"], "loss-scaling"),
 ]

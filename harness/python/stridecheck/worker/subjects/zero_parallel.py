@@ -27,17 +27,17 @@ __all__ = ["ParallelEngine", "prepare"]
 BY_COLUMNS = ["query", "key", "value", "gate", "up", "logits"]
 BY_ROWS = ["output", "down"]
 
-ZERO = "stage=1|stage=2|stage=3"
+ANY_ZERO_STAGE = "stage=1|stage=2|stage=3"
 # An option's name is its config key, without `zero_optimization.`
 ZERO_KEYS: list[dict[str, Any]] = [
-    {"name": "offload_optimizer.device", "values": ["cpu"], "needs": [ZERO]},
-    {"name": "overlap_comm", "values": [True], "needs": [ZERO]},
+    {"name": "offload_optimizer.device", "values": ["cpu"], "needs": [ANY_ZERO_STAGE]},
+    {"name": "overlap_comm", "values": [True], "needs": [ANY_ZERO_STAGE]},
     {"name": "contiguous_gradients", "values": [False], "needs": ["stage=1|stage=2"]},
-    {"name": "reduce_scatter", "values": [False], "needs": [ZERO]},
-    {"name": "reduce_bucket_size", "needs": [ZERO]},
+    {"name": "reduce_scatter", "values": [False], "needs": [ANY_ZERO_STAGE]},
+    {"name": "reduce_bucket_size", "needs": [ANY_ZERO_STAGE]},
 ]
 TOP_KEYS: list[dict[str, Any]] = [
-    {"name": "data_types.grad_accum_dtype", "values": ["fp32"], "needs": ["bfloat16", ZERO]},
+    {"name": "data_types.grad_accum_dtype", "values": ["fp32"], "needs": ["bfloat16", ANY_ZERO_STAGE]},
     {"name": "pipeline.activation_checkpoint_interval", "values": [1, 2], "needs": ["pp", "!batch_norm"]},
     {"name": "pipeline.use_reentrant", "values": [False], "needs": ["pipeline.activation_checkpoint_interval"]},
     {"name": "tensor_parallel.tp_overlap_comm", "values": [True], "needs": ["tp"]},

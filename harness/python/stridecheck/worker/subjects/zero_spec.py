@@ -5,10 +5,10 @@ from typing import Any
 import deepspeed
 
 from ..errors import Unusable
-from . import zero_operators
 from .layer_options import is_asked_for, with_layer_options
 from .zero_file import leaves_of_file, pin_config
 from .zero_nvme import NVME_WORKAROUND
+from .zero_operators import build_adam, build_file_access
 from .zero_options import (
     CALL_OPTIONS,
     CHECKPOINTS,
@@ -22,7 +22,7 @@ from .zero_options import (
     Option,
 )
 
-LACKS = [
+ZERO_LACKS = [
     ["loss_scaling", "!float16"],
     ["odd_scale"],
     ["manual_boundary", "managed_gradient_accumulation=false"],
@@ -78,19 +78,19 @@ def spec() -> dict[str, Any]:
         "scale_grows_late": True,
         "spreads_buffers": False,
         "dimensions": ["rate_schedule", *(["autocast"] if has_call("torch_autocast") else [])],
-        "lacks": list(LACKS),
+        "lacks": list(ZERO_LACKS),
     }
 
 
 def prepare_run(settings: dict[str, Any]) -> None:
     """A config that names NVMe still runs where that cannot be built, with the host's memory in its place."""
     if is_asked_for(settings, OWN_OPTIMIZER.name):
-        zero_operators.build_adam(settings["device"])
+        build_adam(settings["device"])
     if is_asked_for(settings, *NVME_SECTIONS):
-        zero_operators.build_file_access()
+        build_file_access()
     elif settings.get("config") and "nvme" in leaves_of_file(settings["config"], [])[0].values():
         try:
-            zero_operators.build_file_access()
+            build_file_access()
             settings["asked_options"] = [*settings.get("asked_options", []), *NVME_SECTIONS]
         except Unusable as problem:
             settings["why_no_nvme"] = str(problem).partition("\n")[0]
