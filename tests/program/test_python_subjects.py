@@ -194,7 +194,7 @@ def test_a_gradient_one_percent_off_is_found_in_a_users_model(stridecheck):
         ("--subject ddp --python /no/such/python", "name another with --python"),
         ("--subject mine.py", "python:mine.py"),
         ("--model net.py:build", "add --subject"),
-        ("--subject tensor-parallel --config ds_config.json", "add --subject ddp or deepspeed"),
+        ("--subject tensor-parallel --config ds_config.json", "add --subject accelerate or ddp or deepspeed"),
         ("--subject ddp --model net.py:build --reference both", "per-rank"),
     ],
 )
