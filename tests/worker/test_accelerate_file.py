@@ -19,7 +19,7 @@ fsdp_config:
 def pin(tmp_path):
     def read(subject, text, notes=None, encoding="utf-8"):
         (tmp_path / "config.yaml").write_text(text, encoding=encoding)
-        settings = {"config": str(tmp_path / "config.yaml")}
+        settings = {"config": str(tmp_path / "config.yaml"), "device": "cpu"}
         pinned = subject.apply_settings(subject.spec(), settings, [] if notes is None else notes)["pinned"]
         return {**pinned, "engine": {name: value for name, value in pinned["engine"].items() if value != "free"}}
 

@@ -101,10 +101,10 @@ def test_what_deepspeed_would_refuse_still_runs_with_a_warning(pin):
 
 def test_untested_keys_that_change_the_numbers_are_told_apart_from_monitors(pin):
     notes = []
-    config = {"torch_autocast": {"enabled": True}, "fp16": {"consecutive_hysteresis": True}}
+    config = {"disable_allgather": True, "fp16": {"consecutive_hysteresis": True}}
     pin(json.dumps({**config, "tensorboard": {"enabled": True}}), notes)
     [warning] = warnings_of(notes)
-    assert warning.endswith("are not tested: torch_autocast, fp16.consecutive_hysteresis")
+    assert warning.endswith("are not tested: disable_allgather, fp16.consecutive_hysteresis")
 
 
 def test_accelerates_file_pins_what_accelerate_would_give_deepspeed(pin):

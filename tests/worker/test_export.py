@@ -153,6 +153,19 @@ def test_a_definition_is_left_out_only_if_the_plan_rules_out_every_use(worker):
         assert "clipped" in script_of(worker, helper + IDLE_ENGINE.format(body)), body
 
 
+def test_an_if_that_does_nothing_is_left_out_unless_that_would_change_the_function(worker):
+    def has_branch(body, **members):
+        return "'clipped'" in script_of(worker, IDLE_ENGINE.format(body), **members)
+
+    idle = "if plan.clip: print('clipped')"
+    assert not has_branch(f"{idle}\n        pass")
+    assert has_branch(f"{idle}\n        pass", clip=1.0)
+    assert has_branch("if plan.clip: word = 'clipped'\n        pass")
+    assert has_branch("if print() and plan.clip: print('clipped')\n        pass")
+    assert has_branch(f"{idle}\n        else: pass")
+    assert has_branch(f"for _ in []:\n            {idle}")
+
+
 def test_a_plain_case_gets_a_short_script_with_deepspeeds_config_as_a_literal(worker):
     script = script_of(worker, subject="deepspeed", options={"stage": 2})
     assert "'zero_optimization': {'stage': 2, 'reduce_bucket_size': 4096}" in script

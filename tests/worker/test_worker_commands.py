@@ -36,6 +36,7 @@ def test_the_subjects_are_listed_without_importing_any():
         "package": "torch",
         "suites": ["collectives"],
         "device": "cuda",
+        "default_model": "",
         "reads_config": False,
         "listed": True,
     }

@@ -39,7 +39,10 @@ class Linker:
         used = {name for statement in file.statements for name in mentioned_names(statement)}
         for statement in file.statements:
             is_imported_for_effect = statement.is_import and not statement.binds & used
-            if statement.may_have_effects or is_imported_for_effect:
+            if is_imported_for_effect and self.imported_file(file, statement):
+                # Only the effects of that file are needed, since the name is there for the worker to find.
+                self.enter(self.definer(file, *statement.binds))
+            elif statement.may_have_effects or is_imported_for_effect:
                 self.need_statement(file, statement)
 
     def imported_file(self, file: SourceFile, statement: Statement) -> SourceFile | None:

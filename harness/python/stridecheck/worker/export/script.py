@@ -12,7 +12,7 @@ from .. import plan as plan_module
 from ..catalogue import Row, backend_for, built_in_rows, find_row
 from ..errors import Unexportable
 from ..plan import CollectivePlan, EmbeddingPlan, Plan, ProgramPlan, Script, TransformerPlan
-from .branches import may_change_plan
+from .branches import may_change_plan, without_idle_ifs
 from .layout import comment_lines, import_lines, is_future_import, left_out_lines
 from .linker import Linker
 from .literals import assignment, literal
@@ -139,8 +139,10 @@ def code_for(row: Row, check: Check, script: Script) -> str:
     head += import_lines([statement for statement in imports if not is_future_import(statement)])
     head.append("from types import SimpleNamespace\n")
     head.append(" = ".join([*(name for name in records if name in linker.origins), "SimpleNamespace"]))
-    head += left_out_lines(linker.left_out())
-    return "\n\n".join(["\n".join(head), *(statement.text for statement in definitions)]) + "\n"
+    body = "\n\n".join(without_idle_ifs(statement.text, linker.plans) for statement in definitions)
+    mentioned = set(re.findall(r"\w+", body))
+    head += left_out_lines([name for name in linker.left_out() if name in mentioned])
+    return "\n".join([*head, "", body, ""])
 
 
 def require_scriptable(row: Row, subject: SourceFile, check: Check) -> None:
