@@ -19,9 +19,10 @@ stridecheck_shipped_lists(${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp ${PROJEC
   ${known_lists})
 
 # Both editions of the program share these, which need no LibTorch. Only checks.cpp is on the path of a fast case.
-add_library(driver_objects OBJECT bridge/checks.cpp bridge/host.cpp bridge/interpreter.cpp bridge/operators.cpp
-  bridge/parallel.cpp bridge/scripts.cpp cli/catalogue.cpp cli/export_command.cpp cli/info_commands.cpp cli/jobs.cpp
-  cli/main.cpp cli/run_commands.cpp cli/self_test.cpp ${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp)
+add_library(driver_objects OBJECT bridge/checks.cpp bridge/host.cpp bridge/interpreter.cpp bridge/large_model.cpp
+  bridge/operators.cpp bridge/parallel.cpp bridge/scripts.cpp cli/baseline.cpp cli/catalogue.cpp cli/export_command.cpp
+  cli/info_commands.cpp cli/jobs.cpp cli/main.cpp cli/run_commands.cpp cli/self_test.cpp cli/shipped_catalogue.cpp
+  ${CMAKE_CURRENT_BINARY_DIR}/shipped_lists.cpp)
 target_include_directories(driver_objects PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 target_link_libraries(driver_objects PUBLIC own_settings stridecheck_compiled_core PRIVATE CLI11::CLI11)
 target_compile_options(driver_objects PRIVATE -O0)
@@ -29,9 +30,10 @@ set_source_files_properties(bridge/checks.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 # Reading the headers is most of a small file's compile time, so the files of a group are compiled as one.
 set_target_properties(driver_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-set_source_files_properties(bridge/operators.cpp bridge/parallel.cpp PROPERTIES UNITY_GROUP suites)
-set_source_files_properties(bridge/scripts.cpp cli/catalogue.cpp cli/export_command.cpp cli/info_commands.cpp
-  cli/jobs.cpp cli/main.cpp cli/run_commands.cpp cli/self_test.cpp PROPERTIES UNITY_GROUP commands)
+set_source_files_properties(bridge/large_model.cpp bridge/operators.cpp bridge/parallel.cpp PROPERTIES UNITY_GROUP suites)
+set_source_files_properties(bridge/scripts.cpp cli/baseline.cpp cli/catalogue.cpp cli/export_command.cpp
+  cli/info_commands.cpp cli/jobs.cpp cli/main.cpp cli/run_commands.cpp cli/self_test.cpp cli/shipped_catalogue.cpp
+  PROPERTIES UNITY_GROUP commands)
 
 # The program finds the Python worker from its own place, which is the same in the build tree as when installed.
 set(STRIDECHECK_PYTHON python3 CACHE STRING "The Python for Python subjects, where python3 lacks what they need")

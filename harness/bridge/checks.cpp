@@ -5,6 +5,7 @@
 #include <iomanip>
 #include <iterator>
 #include <memory>
+#include <stridecheck/run/suite_of.hpp>
 #include <stridecheck/search/case_file.hpp>
 #include <stridecheck/suites/collectives/contracts.hpp>
 #include <stridecheck/suites/collectives/source.hpp>
@@ -14,6 +15,7 @@
 #include "operators.hpp"
 #include "oracles.hpp"
 #include "own_model_oracle.hpp"
+#include "own_model_script.hpp"
 #include "parallel.hpp"
 
 namespace stridecheck::program {
@@ -108,8 +110,7 @@ std::vector<AnyProperty> own_model_properties(const PythonHost& host, Json decla
 }
 
 /// Under a trainer that can promise the joined batch, --reference says whether to hold it to that.
-OwnModelOracle::Batching batching_for(const PythonHost& host, const std::string& asked_reference,
-                                      bool joins_by_itself) {
+Batching batching_for(const PythonHost& host, const std::string& asked_reference, bool joins_by_itself) {
   const Json& trainer = host.about()["trainer"];
   if (trainer.is_null() || trainer.at("weighting") == "fixed")
     return {.is_joined = joins_by_itself || asked_reference == "joined"};
@@ -124,19 +125,24 @@ std::string disagreement_warning(double distance) {
                      "require the joined batch's result, pass --reference joined");
 }
 
-Check own_model_check(const HostPtr& host, const Names& leanings, const std::string& asked_reference) {
+Check own_model_check(const HostPtr& host, const Names& leanings, const PythonOptions& options) {
+  const std::string& asked_reference = options.reference;
+  const bool is_large = host->about()["model_is_large"];
   if (host->about()["engine"].is_null() && host->about()["trainer"].is_null())
     throw Error(host->subject() + " has no training engine; drop --model");
+  const std::string estimate = is_large ? require_room(*host, options.world) : "";
+  if (is_large && !options.quiet) detail::StatusLine::instance().say(estimate + ". Trying it on a few batches.");
   const Json plan = plan_json(TrainingCase{}, host->device());
   // Code often calls a collective only where there is another rank, so one rank could not tell.
   const bool joins_by_itself =
       asked_reference.empty() && !host->about()["model_is_of_a_type"] &&
       host->ask_two_reference_ranks({{"kind", "collectives"}, {"plan", plan}}).at("are_called");
-  const OwnModelOracle::Batching batching = batching_for(*host, asked_reference, joins_by_itself);
+  const Batching batching = batching_for(*host, asked_reference, joins_by_itself);
   const Json survey = host->ask_reference({{"kind", "survey"},
                                            {"plan", plan},
                                            {"is_joined", batching.is_joined},
-                                           {"weighting", batching.weighting}})
+                                           {"weighting", batching.weighting},
+                                           {"is_large", is_large}})
                           .notes;
 
   Json declared = engine_declaration(
@@ -146,7 +152,8 @@ Check own_model_check(const HostPtr& host, const Names& leanings, const std::str
   declared["takes_any_type"] = host->about()["model_is_from_case"];
   // Each case of a Hugging Face type gives the facts of its own config.
   const Names facts = host->about()["model_is_of_a_type"] ? Names() : survey.at("facts").get<Names>();
-  const auto oracle = std::make_shared<const OwnModelOracle>(host, batching, facts);
+  const auto oracle = std::make_shared<const OwnModelOracle>(
+      host, OwnModelOracle::Settings{batching, facts, is_large ? survey.at("temporary_folder") : "", !options.quiet});
   Check check = check_of(*host, "model", own_model_properties(*host, declared, oracle));
   check.parts.foreign->facts_of_model = [oracle](const Json& written_case) { return oracle->facts_of(written_case); };
   for (const Json& note : survey.at("notes")) check.parts.foreign->notes.push_back(note);
@@ -207,8 +214,8 @@ Check python_training_check(const HostPtr& host, const std::string& suite) {
 
 Check python_operators_check(const HostPtr& host) { return check_of(*host, "operators", {program_property(host)}); }
 
-std::vector<Check> python_checks(const HostPtr& host, const Names& leanings, const std::string& reference) {
-  if (!host->about()["trainer"].is_null()) return {own_model_check(host, leanings, reference)};
+std::vector<Check> python_checks(const HostPtr& host, const Names& leanings, const PythonOptions& options) {
+  if (!host->about()["trainer"].is_null()) return {own_model_check(host, leanings, options)};
   std::vector<Check> checks{collectives_check(host)};
   for (const TrainingSuite& suite : training_suites) checks.push_back(python_training_check(host, suite.name));
   if (!host->about()["parallel"].is_null()) checks.push_back(python_parallel_check(host));
@@ -224,7 +231,23 @@ std::vector<Check> python_checks(const HostPtr& host, const Names& leanings, con
   }
   require_known_conditions(*host, checks);
   if (host->about()["parameters"].empty()) return checks;
-  return {own_model_check(host, leanings, reference)};
+  return {own_model_check(host, leanings, options)};
+}
+
+OwnModelScript own_model_script(const HostPtr& host, const PythonOptions& options, const StoredCase& stored,
+                                Device device) {
+  const Check check = own_model_check(host, {}, options);
+  const std::vector<AnyProperty> properties = check.parts.properties(device);
+  const detail::CasePtr drawn = detail::suite_of(check.suite, properties).read(stored);
+  const auto& training = drawn->as<TrainingCase>();
+  const auto& oracle = dynamic_cast<const OwnModelOracle&>(*properties.front().oracle);
+  const bool is_about_values = stored.verdict.value_or(Verdict::mismatch) == Verdict::mismatch;
+  return {drawn,
+          oracle.plan_of(training, device),
+          {{"model", options.model},
+           {"is_joined", oracle.batching().is_joined},
+           {"weighting", oracle.batching().weighting},
+           {"watches", is_about_values ? watches_for(oracle, *host, training) : Json::array()}}};
 }
 
 void offer_on_cpu(std::vector<Check>& checks, const std::function<std::vector<Check>()>& start_on_cpu) {

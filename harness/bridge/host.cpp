@@ -49,17 +49,24 @@ PythonHost::PythonHost(std::string subject, Device device, const PythonOptions& 
   if (about_.contains("problem")) throw Error(detail::printable(about_["problem"].get<std::string>()));
   // Masters, gradients, the optimizer's state and the snapshots of each step come to about this much.
   constexpr double bytes_per_number = 128;
-  double numbers = 0;
-  for (const Json& parameter : about_["parameters"]) numbers += parameter.at("size").get<double>();
-  ranks_->expect_model_of(numbers * bytes_per_number / (1 << 30));
+  ranks_->expect_model_of(parameter_count() * bytes_per_number / (1 << 30));
+}
+
+double PythonHost::parameter_count() const {
+  double count = 0;
+  for (const Json& parameter : about_["parameters"]) count += parameter.at("size").get<double>();
+  return count;
 }
 
 detail::ForeignRanks PythonHost::ranks() const {
   // The user's own code may sleep while it waits for anything, such as its data. A rank that compiles does too.
   const bool runs_own_code = subject_.starts_with("python:") || !about_["parameters"].empty();
+  std::optional<double> deadline;
+  if (about_["model_is_large"]) deadline = 20 + parameter_count() / 1e6 * (device_ == Device::cpu ? 2 : 0.2);
+  if (about_["compiles"]) deadline = deadline.value_or(0) + seconds_to_compile;
   return {.pool = ranks_,
           .sleeps_only_on_peers = !runs_own_code && !about_["compiles"],
-          .deadline = about_["compiles"] ? std::optional(seconds_to_compile) : std::nullopt,
+          .deadline = deadline,
           .versions = about_["versions"].get<std::map<std::string, std::string>>(),
           .notes = about_["notes"].get<std::vector<std::string>>(),
           .workarounds = about_["workarounds"].get<std::vector<std::string>>()};
@@ -67,6 +74,15 @@ detail::ForeignRanks PythonHost::ranks() const {
 
 detail::HostObservation PythonHost::ask_reference(const Json& request, std::string_view attached) const {
   return detail::decode_observation(ask_first_rank(*reference_, request.dump() + '\0' + std::string(attached)));
+}
+
+detail::HostObservations PythonHost::ask_ranks(std::string request, int world) const {
+  detail::HostObservations observations;
+  for (detail::RankReport& report : ranks_->run(world, std::move(request), {ranks().deadline.value_or(0) + 30})) {
+    if (report.state != detail::RankReport::State::returned) return {};
+    observations.emplace_back(detail::decode_observation(std::move(report.payload)));
+  }
+  return observations;
 }
 
 Json PythonHost::ask_two_reference_ranks(const Json& request) const {

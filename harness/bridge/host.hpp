@@ -23,6 +23,9 @@ class PythonHost {
   /// What the worker says of the subject.
   [[nodiscard]] const Json& about() const { return about_; }
 
+  /// Of the user's own model, or 0.
+  [[nodiscard]] double parameter_count() const;
+
   [[nodiscard]] detail::ForeignRanks ranks() const;
 
   /// What the reference makes of the request. `attached` holds its tensors, if it has any.
@@ -30,6 +33,9 @@ class PythonHost {
 
   /// The first rank's notes, where two that have no engine answer the request together.
   [[nodiscard]] Json ask_two_reference_ranks(const Json& request) const;
+
+  /// What the subject's ranks make of a request. It is empty unless they all answer.
+  [[nodiscard]] detail::HostObservations ask_ranks(std::string request, int world) const;
 
  private:
   std::string subject_;

@@ -20,6 +20,8 @@ struct PythonOptions {
   std::vector<std::string> asked_options{};
   std::string reference{};          ///< "per-rank" or "joined". If it is empty, the model decides.
   bool model_is_from_case = false;  ///< A case file names only a type, so no folder or hub is asked.
+  int world = 2;                    ///< For the estimate of a large model's memory.
+  bool quiet = false;
 };
 
 inline constexpr std::string_view hugging_face_prefix = "hf:";

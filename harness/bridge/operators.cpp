@@ -104,6 +104,23 @@ ShardedSignature read_signature(const detail::Field& field) {
   return detail::read_value<ShardedSignature>(field);
 }
 
+detail::AskReference one_device_of(const HostPtr& host) {
+  return [host](Json request) {
+    request["module"] = host->subject().substr(host->subject().find(':') + 1);
+    return host->ask_reference(request);
+  };
+}
+
+/// A complex element gets the sum of its parts' bounds.
+void add_tolerance(Json& tolerances, const std::string& name, const detail::RightValues& right) {
+  if (!right.full_bound) return;
+  const std::vector<double> bounds = right.full_bound().numbers();
+  const auto parts = static_cast<std::size_t>(detail::part_count(right.value.dtype()));
+  TensorValues by_element(bounds.size() / parts);
+  for (std::size_t number = 0; number < bounds.size(); ++number) by_element[number / parts] += bounds[number];
+  if (!by_element.empty()) tolerances[name] = by_element;
+}
+
 }  // namespace
 
 detail::AnyProperty program_property(const HostPtr& host) {
@@ -113,11 +130,7 @@ detail::AnyProperty program_property(const HostPtr& host) {
 }
 
 detail::AnyProperty function_property(const HostPtr& host) {
-  const auto ask = [host](Json request) {
-    request["module"] = host->subject().substr(host->subject().find(':') + 1);
-    return host->ask_reference(request);
-  };
-  return detail::function_property(read_signature({host->about()["signature"], "SIGNATURE"}), ask,
+  return detail::function_property(read_signature({host->about()["signature"], "SIGNATURE"}), one_device_of(host),
                                    [](const Json& request) { return request.dump(); });
 }
 
@@ -128,17 +141,20 @@ detail::AnyProperty program_reader() {
 ScriptParts program_script(const HostPtr& host, const detail::AnyCase& drawn, Device device) {
   const Rehearsal rehearsal = rehearse(host, drawn.as<Program>(), OperatorTable(host->about()["operators"]), device);
   Json tolerances = Json::object();
-  for (const auto& [name, value] : rehearsal.reference->plain().tensors) {
-    const detail::RightValues right = rehearsal.reference->right_values(name);
-    if (!right.full_bound) continue;
-    const std::vector<double> bounds = right.full_bound().numbers();
-    // A complex element gets the sum of its parts' bounds.
-    const auto parts = static_cast<std::size_t>(detail::part_count(value.dtype()));
-    TensorValues by_element(bounds.size() / parts);
-    for (std::size_t number = 0; number < bounds.size(); ++number) by_element[number / parts] += bounds[number];
-    if (!by_element.empty()) tolerances[name] = by_element;
-  }
+  for (const auto& [name, value] : rehearsal.reference->plain().tensors)
+    add_tolerance(tolerances, name, rehearsal.reference->right_values(name));
   return {rehearsal.request["plan"], tolerances};
+}
+
+ScriptParts function_script(const HostPtr& host, const detail::AnyCase& drawn, Device device, Json& script) {
+  const detail::FunctionReference reference(one_device_of(host), drawn.as<detail::FunctionCase>(), host->device());
+  ScriptParts parts{reference.request()["plan"], Json::object()};
+  parts.plan["device"] = name(device);
+  for (const detail::Requirement& required : reference.requirements()) {
+    add_tolerance(parts.tolerances, required.name, required.right);
+    script["placements"][required.name] = detail::placements_json(required.placements);
+  }
+  return parts;
 }
 
 }  // namespace stridecheck::program

@@ -21,4 +21,7 @@ detail::AnyProperty program_reader();
 
 ScriptParts program_script(const HostPtr& host, const detail::AnyCase& drawn, Device device);
 
+/// It also adds the "placements" of each tensor to `script`.
+ScriptParts function_script(const HostPtr& host, const detail::AnyCase& drawn, Device device, Json& script);
+
 }  // namespace stridecheck::program

@@ -13,6 +13,7 @@
 #include "collective_plans.hpp"
 #include "host.hpp"
 #include "requests.hpp"
+#include "traces.hpp"
 #include "training_plans.hpp"
 
 namespace stridecheck::program {
@@ -88,7 +89,29 @@ class PythonTrainingOracle final : public detail::Oracle {
 
   [[nodiscard]] detail::Comparer run_reference(const detail::AnyCase& any,
                                                const detail::Setting& /*setting*/) const override {
+    return comparer_for(any.as<TrainingCase>());
+  }
+
+  [[nodiscard]] std::optional<Location> trace(const detail::AnyCase& any, const detail::Setting& setting,
+                                              const detail::AskRanks& ask_ranks) const override {
     const auto& drawn = any.as<TrainingCase>();
+    if (!can_be_traced(drawn)) return std::nullopt;
+    const auto on_one_device = [&](const Json& settings) {
+      return host_->ask_reference(with_trace(reference_request(drawn, host_->device()), settings));
+    };
+    const detail::TracedSides sides{traced_ranks(ask_ranks, request(any, setting)), on_one_device};
+    const detail::HostObservations seen = sides.ranks(Json::object());
+    auto location = detail::locate_in_training(comparer_for(drawn)(seen), seen, rules_of_training(drawn), sides);
+    if (!location) return std::nullopt;
+    tell_reduction_from_update(*location, drawn, [&](const TrainingCase& other) {
+      return comparer_for(other)(ask_ranks(plan_request("train", plan_json(other, setting.device), false)));
+    });
+    add_source(*location, seen);
+    return location;
+  }
+
+ private:
+  [[nodiscard]] detail::Comparer comparer_for(const TrainingCase& drawn) const {
     const auto runs = std::make_shared<const detail::ReferenceRuns>(python_reference(host_, drawn));
     return [&drawn, runs](const detail::HostObservations& observations) {
       return with_warnings(detail::compare_training(drawn, detail::outline_of_generated(drawn), runs, observations),
@@ -96,7 +119,6 @@ class PythonTrainingOracle final : public detail::Oracle {
     };
   }
 
- private:
   HostPtr host_;
 };
 

@@ -12,6 +12,7 @@
 
 #include "numbers.hpp"
 #include "requests.hpp"
+#include "traces.hpp"
 
 namespace stridecheck::program {
 
@@ -110,6 +111,26 @@ class PythonTransformerOracle final : public detail::Oracle {
     return [&drawn, runs](const detail::HostObservations& observations) {
       return with_warnings(detail::compare_parallel(drawn, runs, observations), observations);
     };
+  }
+
+  /// Under dropout every value is random, so the two sides have nothing in common.
+  [[nodiscard]] std::optional<Location> trace(const detail::AnyCase& any, const detail::Setting& setting,
+                                              const detail::AskRanks& ask_ranks) const override {
+    const auto& drawn = any.as<ParallelCase>();
+    if (drawn.model.dropout) return std::nullopt;
+    const Json of_reference{{"kind", "transformer"}, {"plan", transformer_plan(drawn, host_->device())}};
+    const detail::TracedSides sides{traced_ranks(ask_ranks, request(any, setting)), [&](const Json& settings) {
+                                      return host_->ask_reference(with_trace(of_reference, settings));
+                                    }};
+    const auto is_spread_expert = [&](const std::string& name) {
+      return drawn.mesh.ep > 1 && detail::contains_text(name, ".experts.");
+    };
+    const detail::TraceRules rules{.mesh_of_step = [&](int step) { return drawn.mesh_at(step - 1); },
+                                   .is_left_out = is_spread_expert};
+    const detail::HostObservations seen = sides.ranks(Json::object());
+    auto location = detail::locate_in_training(run_reference(any, setting)(seen), seen, rules, sides);
+    if (location) add_source(*location, seen);
+    return location;
   }
 
  private:

@@ -167,6 +167,20 @@ Json program_request(const StoredCase& stored, const HostPtr& host, Device devic
   }
 }
 
+Json function_request(const StoredCase& stored, const HostPtr& host, Device device, Json script) {
+  if (host->about()["signature"].is_null())
+    throw Error(
+        cat(stored.origin, ": ", host->subject(), " has no sharded function; pass the one that has to --subject"));
+  const detail::CasePtr drawn = detail::suite_of("operators", {function_property(host)}).read(stored);
+  const ScriptParts parts = function_script(host, *drawn, device, script);
+  return request_of_parts(*drawn, "function", parts, std::move(script));
+}
+
+Json own_model_request(const OwnModelScript& parts, Json script) {
+  script.update(parts.members);
+  return script_request(*parts.drawn, "own model", parts.plan, std::move(script), [](Json& /*facts*/) {});
+}
+
 Json transformer_request(const StoredCase& stored, const HostPtr& host, Device device, Json script) {
   if (host->about()["parallel"].is_null())
     throw Error(cat(stored.origin, ": ", host->subject(), " is not in the suite parallel; choose a subject that is"));
@@ -193,23 +207,26 @@ Json training_request(const StoredCase& stored, const HostPtr& host, Device devi
 
 }  // namespace
 
-std::string ScriptWriter::script(const StoredCase& stored, const PythonSubject& subject, Device device, bool has_gpu) {
-  PythonOptions options = options_;
-  options.executable = choose_python(options, subject.package);
+std::string ScriptWriter::script(const StoredCase& stored, const std::string& subject, const PythonOptions& options,
+                                 Device device, bool has_gpu) {
   const std::string verdict = stored.verdict ? cat(name(*stored.verdict), " on ") : "A case for ";
   const std::string trigger = stored.trigger.empty() ? "" : cat(", with ", detail::join(stored.trigger, " + "));
-  Json script{{"subject", subject.name},
-              {"heading", Json::array({cat(verdict, subject.name, trigger, ". Exits 1 while the fault is there.")})}};
-  if (detail::same_name(stored.suite, "collectives"))
-    return worker_output(options.executable, "export", collective_request(stored, device, script));
-  HostPtr& host = hosts_[subject.name];
-  if (!host) host = std::make_shared<const PythonHost>(subject.name, has_gpu ? device : Device::cpu, options);
-  for (const Json& note : host->about()["notes"])
-    script["heading"].push_back("Exported with " + note.get<std::string>());
-  auto* request = training_request;
-  if (detail::same_name(stored.suite, "operators")) request = program_request;
-  if (detail::same_name(stored.suite, "parallel")) request = transformer_request;
-  return worker_output(options.executable, "export", request(stored, host, device, script));
+  Json script{{"subject", subject},
+              {"heading", Json::array({cat(verdict, subject, trigger, ". Exits 1 while the fault is there.")})}};
+  const auto written = [&](const Json& request) { return worker_output(options.executable, "export", request); };
+  const std::string suite = detail::lowercase(stored.suite);
+  if (suite == "collectives" && !subject.starts_with("python:"))
+    return written(collective_request(stored, device, script));
+  HostPtr& host = hosts_[{subject, options.model}];
+  if (!host) host = std::make_shared<const PythonHost>(subject, has_gpu ? device : Device::cpu, options);
+  script["versions"] = host->about()["versions"];
+  script["heading"].push_back("Exported with " + host->about()["notes"].at(0).get<std::string>());
+  if (suite == "collectives") return written(collective_request(stored, device, script));
+  if (suite == "model") return written(own_model_request(own_model_script(host, options, stored, device), script));
+  if (suite == "parallel") return written(transformer_request(stored, host, device, script));
+  if (suite != "operators") return written(training_request(stored, host, device, script));
+  return written(
+      (stored.content.contains("function") ? function_request : program_request)(stored, host, device, script));
 }
 
 }  // namespace stridecheck::program

@@ -15,17 +15,15 @@ struct ScriptParts {
   Json tolerances;  ///< By the name of the tensor, for each that is not compared exactly.
 };
 
-/// Writes standalone scripts for cases on the built-in Python subjects.
+/// Writes standalone scripts for cases on subjects in Python.
 class ScriptWriter {
  public:
-  explicit ScriptWriter(PythonOptions options) : options_(std::move(options)) {}
-
-  /// `has_gpu` says whether this machine has one. A script for a GPU can be written without.
-  std::string script(const StoredCase& stored, const PythonSubject& subject, Device device, bool has_gpu);
+  /// `options` are those with which the subject starts. A script for a GPU can be written without one.
+  std::string script(const StoredCase& stored, const std::string& subject, const PythonOptions& options, Device device,
+                     bool has_gpu);
 
  private:
-  PythonOptions options_;
-  std::map<std::string, HostPtr> hosts_;
+  std::map<std::pair<std::string, std::string>, HostPtr> hosts_;  // By subject and model.
 };
 
 }  // namespace stridecheck::program

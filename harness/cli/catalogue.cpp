@@ -176,14 +176,8 @@ std::vector<Check> Catalogue::select(Names suite_names, Names subject_names, Dev
   return checks;
 }
 
-const std::vector<Check>& Catalogue::started(const std::string& subject, Device device, const Names& suite_names) {
+PythonOptions Catalogue::options_for(const std::string& subject) {
   const PythonSubject* row = find_in_python(subject);
-  if (row == nullptr && !is_own_python(subject)) throw Error(why_absent(subject));
-  if (row != nullptr) device = row->device.value_or(device);
-  const std::pair key(subject, device);
-  if (started_.contains(key)) return started_[key];
-  if (device == Device::cuda && inspect_machine().gpus == 0)
-    throw Error(cat(subject, " needs a GPU here, but ", inspect_machine().why_no_gpu));
   // The user's own module is taken to need the package of any built-in subject that its name mentions.
   std::string package = row != nullptr ? row->package : "torch";
   for (const PythonSubject& other : python_subjects()) {
@@ -194,12 +188,26 @@ const std::vector<Check>& Catalogue::started(const std::string& subject, Device 
   options.model = model_for(subject);
   if (package == "torch" && options.model.starts_with(hugging_face_prefix)) package = "transformers";
   options.executable = choose_python(options, package);
-  const auto checks_on = [=](Device where) {
-    return python_checks(std::make_shared<const PythonHost>(subject, where, options), suite_names, options.reference);
+  return options;
+}
+
+const std::vector<Check>& Catalogue::started(const std::string& subject, Device device, const Names& suite_names) {
+  const PythonSubject* row = find_in_python(subject);
+  if (row == nullptr && !is_own_python(subject)) throw Error(why_absent(subject));
+  if (row != nullptr) device = row->device.value_or(device);
+  const std::pair key(subject, device);
+  if (started_.contains(key)) return started_[key];
+  if (device == Device::cuda && inspect_machine().gpus == 0)
+    throw Error(cat(subject, " needs a GPU here, but ", inspect_machine().why_no_gpu));
+  const PythonOptions options = options_for(subject);
+  const auto host = std::make_shared<const PythonHost>(subject, device, options);
+  std::vector<Check> checks = python_checks(host, suite_names, options);
+  const auto start_on_cpu = [=] {
+    return python_checks(std::make_shared<const PythonHost>(subject, Device::cpu, options), suite_names, options);
   };
-  std::vector<Check> checks = checks_on(device);
-  if (device == Device::cuda && (row == nullptr || !row->device))
-    offer_on_cpu(checks, [checks_on] { return checks_on(Device::cpu); });
+  // A large model is no cheaper to shrink on the CPU.
+  if (device == Device::cuda && (row == nullptr || !row->device) && !host->about()["model_is_large"])
+    offer_on_cpu(checks, start_on_cpu);
   return started_[key] = checks;
 }
 

@@ -49,8 +49,13 @@ class Catalogue {
   std::vector<Check> select(std::vector<std::string> suite_names, std::vector<std::string> subject_names,
                             Device device);
 
- private:
+  /// With the Python that a subject in Python runs in, and its default model.
+  PythonOptions options_for(const std::string& subject);
+
+  /// It is null unless that is a built-in subject in Python.
   const PythonSubject* find_in_python(const std::string& subject);
+
+ private:
   std::vector<std::string> default_subjects(const std::vector<std::string>& suite_names, Device device);
   std::string model_for(const std::string& subject);
   void check_python_options(const std::vector<std::string>& suite_names, const std::vector<std::string>& subject_names);

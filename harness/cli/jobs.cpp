@@ -5,6 +5,7 @@
 #include <functional>
 #include <iostream>
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <sstream>
@@ -15,6 +16,7 @@
 #include <stridecheck/support/clock.hpp>
 #include <stridecheck/support/interrupt.hpp>
 
+#include "baseline.hpp"
 #include "catalogue.hpp"
 #include "output.hpp"
 
@@ -85,12 +87,6 @@ Result without_repeated_notes(const std::vector<Result>& results) {
   return last;
 }
 
-std::string new_findings_text(const Result& result) {
-  std::ostringstream text;
-  detail::write_new_findings(text, result);
-  return detail::printable(text.str());
-}
-
 /// A short suite may well compare few of its cases, so a subject's suites are judged together. Subjects are judged
 /// apart, so that a fast one cannot pass for one that compared nothing.
 void judge_counts_together(std::vector<Result>& results) {
@@ -107,20 +103,23 @@ void judge_counts_together(std::vector<Result>& results) {
   for (Result& result : results) result.whole_run = by_subject[result.target.subject];
 }
 
-/// These lines come last, where a reader of a long log looks first.
-void write_closing_lines(std::ostream& out, const std::vector<Result>& results) {
-  std::vector<std::string> short_suites;
-  std::set<std::string> shortfalls;
-  std::set<std::string> warnings;
-  for (const Result& result : results) {
-    warnings.insert(result.warnings.begin(), result.warnings.end());
-    if (!result.problem.empty() || result.interrupted) continue;
-    if (detail::shows_little(result)) short_suites.push_back(cat(result.target.suite, " on ", result.target.subject));
-    if (!result.compared_enough()) shortfalls.insert(detail::shortfall_text(result));
-  }
-  for (const std::string& warning : warnings) out << "\nWARNING: " << detail::printable(warning) << '\n';
-  if (!short_suites.empty()) out << "\nWARNING: too few cases were compared in " << detail::join(short_suites) << '\n';
-  for (const std::string& shortfall : shortfalls) out << '\n' << shortfall << '\n';
+/// With --verbose each suite's report has been printed as it ended.
+std::string last_text(const std::vector<Result>& results, Shown shown, bool verbose) {
+  if (shown == Shown::whole_report)
+    return verbose ? '\n' + detail::closing_text(results) : detail::summary_text(results, "pass --verbose");
+  std::ostringstream text;
+  detail::write_new_findings(text, results);
+  return detail::printable(text.str());
+}
+
+/// It is empty without --baseline.
+std::optional<Baseline> baseline_for(const Arguments& arguments, const std::vector<Job>& jobs) {
+  if (arguments.baseline.empty()) return std::nullopt;
+  Baseline baseline(arguments);
+  const int gpus = inspect_machine().gpus;
+  for (const auto& [check, inputs] : jobs)
+    baseline.prepare(check, inputs, detail::choose_device(inputs.options, check.subject, check.device, gpus));
+  return baseline;
 }
 
 /// The subjects share the time evenly, and so do a subject's suites. What one leaves over goes to the rest.
@@ -155,8 +154,7 @@ std::vector<std::string> shared_operations(const Job& job, const Job& next) {
 std::vector<Result> run_jobs(const Arguments& arguments, std::vector<Job> jobs, double start, Shown shown) {
   std::ostream& out = text_stream(arguments);
   const double until = start + arguments.options.seconds.value_or(detail::never);
-  const bool is_alone = jobs.size() == 1 && shown == Shown::whole_report;
-  const auto judged = is_alone ? detail::CountJudged::here : detail::CountJudged::with_whole_run;
+  std::optional<Baseline> baseline = baseline_for(arguments, jobs);
   // Python has loaded by now, which may have taken all of a short run's time.
   const double cut_off = std::max(until, detail::now()) + detail::seconds_of_grace(until - start);
   std::vector<Result> results;
@@ -177,17 +175,16 @@ std::vector<Result> run_jobs(const Arguments& arguments, std::vector<Job> jobs, 
       if (results.empty()) throw;
       results.push_back({.target = {check.suite, check.subject}, .problem = error.what()});
     }
-    if (shown == Shown::whole_report) {
-      out << '\n' << detail::report_text(without_repeated_notes(results), judged) << std::flush;
-    } else {
-      out << new_findings_text(results.back()) << std::flush;
-    }
+    if (baseline) baseline->mark(results.back());
+    if (shown == Shown::whole_report && arguments.options.verbose)
+      out << '\n'
+          << detail::report_text(without_repeated_notes(results), detail::CountJudged::with_whole_run) << std::flush;
     if (!results.back().problem.empty())
       std::cerr << "stridecheck: " << detail::first_line(results.back().problem) << '\n';
     if (detail::InterruptGuard::interrupted()) break;
   }
   judge_counts_together(results);
-  if (!is_alone) write_closing_lines(out, results);
+  out << last_text(results, shown, arguments.options.verbose) << std::flush;
   return results;
 }
 

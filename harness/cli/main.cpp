@@ -33,7 +33,7 @@ void add_device_option(CLI::App& command, Options& options, const char* help) {
   command.add_option_function<std::string>("--device", set_device, help)->type_name("cpu|cuda");
 }
 
-void add_engine_options(CLI::App& command, PythonOptions& python) {
+void add_model_options(CLI::App& command, PythonOptions& python) {
   command
       .add_option("--model", python.model,
                   "Train your own model, whose function returns a module, a batch and a loss; or small Hugging Face "
@@ -48,6 +48,9 @@ void add_engine_options(CLI::App& command, PythonOptions& python) {
                   "model calls a collective)")
       ->type_name("per-rank|joined")
       ->transform(CLI::IsMember({"per-rank", "joined"}, CLI::ignore_case).description(""));
+}
+
+void add_costly_options(CLI::App& command, PythonOptions& python) {
   const auto add_costly_option = [&](const char* flag, const char* option, const char* help) {
     command.add_flag_callback(flag, [&python, option] { python.asked_options.emplace_back(option); }, help);
   };
@@ -105,7 +108,12 @@ void add_run_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--out", options.out, "Where case files go (default stridecheck-out)")->type_name("DIR");
   command.add_flag("!--no-saved", options.replay_saved, "Do not first replay the failures that are saved there");
   command.add_flag("--quiet", options.quiet, "Show no progress");
-  add_engine_options(command, arguments.python);
+  command.add_flag("--verbose", options.verbose, "Also list each suite's coverage, known findings and workarounds");
+  command
+      .add_option("--baseline", arguments.baseline, "Replay each finding in this Python too, and mark the regressions")
+      ->type_name("PYTHON");
+  add_model_options(command, arguments.python);
+  add_costly_options(command, arguments.python);
 }
 
 int dispatch(int argc, char** argv) {
@@ -128,6 +136,8 @@ int dispatch(int argc, char** argv) {
   exporter->add_option("--subject", arguments.subjects, "In place of the file's")
       ->type_name("NAME")
       ->allow_extra_args(false);
+  exporter->add_flag("--report", arguments.wants_report, "Give the text of a bug report, with the script in it");
+  add_model_options(*exporter, arguments.python);
   add_device_option(*exporter, arguments.options, "In place of the file's");
   for (CLI::App* command : {run, replay, exporter, list, doctor}) {
     command->add_option("--python", arguments.python.executable, "For Python subjects (default: python3)")
@@ -153,6 +163,8 @@ int dispatch(int argc, char** argv) {
   }
   prepare_driver();
   detail::keep_freed_memory();
+  arguments.python.world = arguments.options.world;
+  arguments.python.quiet = arguments.options.quiet;
   arguments.world_given = replay->count("--world") > 0;
   if (run->parsed()) return run_command(arguments);
   if (replay->parsed()) return replay_command(arguments);

@@ -13,62 +13,12 @@
 #include "edition.hpp"
 #include "jobs.hpp"
 #include "output.hpp"
-#include "shipped_lists.hpp"
+#include "shipped_catalogue.hpp"
 
 namespace stridecheck::program {
 namespace {
 
 using detail::cat;
-
-Cause read_cause(const Json& json) {
-  return {.id = json.at("id"),
-          .title = json.at("title"),
-          .is_stated_limit = json.at("kind") == "stated limit",
-          .why = json.at("why"),
-          .seen = json.at("seen"),
-          .fixed = json.value("fixed", ""),
-          .link = json.value("link", ""),
-          .workaround = json.at("workaround"),
-          .messages = json.value("messages", std::vector<std::string>())};
-}
-
-const KnownList& shipped_entries() {
-  static const KnownList shipped = [] {
-    KnownList entries;
-    for (const auto& [name, text] : shipped_lists())
-      std::ranges::copy(parse_known_list(text, std::string(name)), std::back_inserter(entries));
-    return entries;
-  }();
-  return shipped;
-}
-
-/// A sign says how a cause shows in a model of any kind. It explains a finding as an entry does, but has no case.
-StoredCase read_sign(const Json& json, const std::string& cause) {
-  StoredCase sign;
-  sign.subject = json.at("subject");
-  sign.content = Json::object();
-  if (json.contains("operation")) sign.content["operation"] = json["operation"];
-  sign.verdict = detail::Field(json.at("verdict"), "verdict").choice<Verdict>("verdict", detail::verdict_names);
-  sign.trigger = json.at("needs").get<std::vector<std::string>>();
-  sign.cause = cause;
-  return sign;
-}
-
-const CauseCatalogue& shipped_catalogue() {
-  static const CauseCatalogue shipped = [] {
-    CauseCatalogue catalogue{.entries = shipped_entries()};
-    const Json document = Json::parse(shipped_causes());
-    for (const Json& section : document.at("sections")) {
-      for (const Json& cause : section.at("causes")) {
-        catalogue.causes.push_back(read_cause(cause));
-        for (const Json& sign : cause.value("signs", Json::array()))
-          catalogue.entries.push_back(read_sign(sign, cause.at("id")));
-      }
-    }
-    return catalogue;
-  }();
-  return shipped;
-}
 
 KnownList load_known(const std::vector<std::string>& files) {
   KnownList known;
@@ -156,20 +106,6 @@ int accept_until_none_is_new(const Arguments& arguments, RunInputs inputs, const
   return exit_finding;
 }
 
-/// It is empty unless the case trains a Hugging Face model.
-std::string model_type_of(const StoredCase& stored) {
-  const bool has_one = detail::same_name(stored.suite, "model") && stored.content.contains("model");
-  return has_one && stored.content["model"].is_object() ? stored.content["model"].value("type", "") : "";
-}
-
-/// A case that names its model's type needs no --model.
-PythonOptions with_model_type(PythonOptions python, const std::string& type) {
-  if (type.empty() || !python.model.empty()) return python;
-  python.model = cat(hugging_face_prefix, type);
-  python.model_is_from_case = true;
-  return python;
-}
-
 std::vector<Job> replay_jobs(const Arguments& arguments, const StoredCase& stored, const Machine& machine,
                              Catalogue& catalogue) {
   if (!arguments.suites.empty() && std::ranges::none_of(arguments.suites, [&](const std::string& suite) {
@@ -180,10 +116,7 @@ std::vector<Job> replay_jobs(const Arguments& arguments, const StoredCase& store
   }
   const bool as_stored = arguments.subjects.empty();
   const auto subjects = as_stored && !stored.subject.empty() ? std::vector{stored.subject} : arguments.subjects;
-  if (as_stored && is_own_python(stored.subject)) {
-    throw Error(cat(stored.origin, " is a case of ", detail::printable(stored.subject),
-                    ", and a case file never makes the program load code; if you trust it, pass that to --subject"));
-  }
+  if (as_stored) require_built_in_subject(stored);
   try {
     for (const std::string& subject : subjects) catalogue.checked_subject(subject);
   } catch (const Error& error) {

@@ -9,6 +9,7 @@
 #include <stridecheck/layout/layout_json.hpp>
 #include <stridecheck/layout/mesh.hpp>
 #include <stridecheck/layout/placement.hpp>
+#include <stridecheck/probe.hpp>
 #include <stridecheck/support/choices.hpp>
 #include <stridecheck/tensor/guarded_tensor.hpp>
 #include <stridecheck/tensor/typed_property.hpp>

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <stridecheck/check.hpp>
+#include <stridecheck/probe.hpp>
 #include <stridecheck/suites/operators/callables.hpp>
 #include <stridecheck/suites/operators/function_oracle.hpp>
 #include <stridecheck/tensor/mesh_rank.hpp>

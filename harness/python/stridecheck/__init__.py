@@ -1,8 +1,13 @@
 """Checks that distributed code computes what one device would.
 
-The `stridecheck` command is a C++ program. This package starts it, and holds the Python that it runs.
-Its only public name is `__version__`.
+The `stridecheck` command is a C++ program. This package starts it, and holds the Python that it runs. Importing the
+package loads no PyTorch. docs/pytest.md describes the names below.
 """
+
+from .api import Options, check, check_sharded, replay
+from .report import CheckFailed, Finding, Report, SetupError
+
+__all__ = ["CheckFailed", "Finding", "Options", "Report", "SetupError", "check", "check_sharded", "replay"]
 
 
 def __getattr__(name: str) -> str:

@@ -15,6 +15,15 @@ DRIVER = Path(__file__).resolve().parent / "bin" / "stridecheck"
 EXIT_UNUSABLE = 2
 
 
+def driver_path() -> str:
+    """For the Python API, STRIDECHECK_PROGRAM may name the full program, which has the subjects in C++ too."""
+    return os.environ.get("STRIDECHECK_PROGRAM") or str(DRIVER)
+
+
+def environment_of_driver() -> dict[str, str]:
+    return {**os.environ, "STRIDECHECK_PACKAGE_PYTHON": sys.executable}
+
+
 def command_name() -> str:
     """What a user types to start this installation. The driver puts it in each finding's replay line."""
     script = Path(sys.argv[0])
@@ -32,9 +41,8 @@ def main() -> NoReturn:
     # Python ignores these signals, and a program that it starts would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    environment = {**os.environ, "STRIDECHECK_PACKAGE_PYTHON": sys.executable}
     try:
-        os.execve(DRIVER, [command_name(), *sys.argv[1:]], environment)
+        os.execve(DRIVER, [command_name(), *sys.argv[1:]], environment_of_driver())
     except OSError as error:
         remedy = "Install stridecheck again with `pip install --force-reinstall`."
         print(f"stridecheck: cannot start {DRIVER}: {error.strerror}. {remedy}", file=sys.stderr)

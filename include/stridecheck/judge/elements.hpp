@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <memory>
 #include <stridecheck/layout/host_tensor.hpp>
 #include <stridecheck/support/error.hpp>
 #include <stridecheck/support/text.hpp>
@@ -14,6 +15,12 @@
 
 // Compares two tensors, one real number at a time.
 namespace stridecheck::detail {
+
+/// The elements that stand for a tensor which is too large to reach the judge whole.
+struct Excerpt {
+  Shape whole_shape{};
+  std::vector<std::int64_t> indices{};  ///< Logical ones, in order.
+};
 
 /// What a tensor should hold. Unless `same_bits` is set, ±0 agree and so do all NaNs.
 struct RightValues {
@@ -27,6 +34,7 @@ struct RightValues {
   std::function<HostTensor()> partial_bound{};
   /// Says what is wrong with a tensor whose elements are each within their bounds, or gives no text.
   std::function<std::string(const HostTensor& got)> check_whole{};
+  std::shared_ptr<const Excerpt> excerpt{};  ///< If it is set, both sides are these elements of a larger tensor.
 };
 
 struct Comparison {
@@ -90,7 +98,11 @@ class ElementComparer {
   [[nodiscard]] std::string describe(std::int64_t i, std::int64_t element) const {
     const std::string got = got_.text(element);
     const std::string wanted = right_.value.text(element);
-    std::string line = cat(bracketed(coordinates(got_.shape(), element)), "  got ", got, ", expected ", wanted);
+    const Excerpt* excerpt = right_.excerpt.get();
+    const auto place = excerpt == nullptr
+                           ? coordinates(got_.shape(), element)
+                           : coordinates(excerpt->whole_shape, excerpt->indices.at(static_cast<std::size_t>(element)));
+    std::string line = cat(bracketed(place), "  got ", got, ", expected ", wanted);
     if (allowed(i) > 0) line += cat(" within ", allowed(i));
     if (right_.alternative.defined() && right_.alternative.text(element) != wanted)
       line += " or " + right_.alternative.text(element);

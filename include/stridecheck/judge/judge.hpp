@@ -136,8 +136,13 @@ class Judge {
       if (!copy.problem.empty()) return Difference{copy.rank, copy.problem};
       if (!copy.tensor.defined()) continue;
       const Comparison comparison = compare(copy.tensor, required.right);
-      if (!comparison.wrong.empty())
-        return Difference{copy.rank, wrong_count_text(comparison, copy.tensor), comparison.lines, copy.tensor};
+      const Excerpt* excerpt = required.right.excerpt.get();
+      if (!comparison.wrong.empty()) {
+        std::string problem = wrong_count_text(comparison, copy.tensor);
+        if (excerpt != nullptr && element_count(excerpt->whole_shape) > copy.tensor.elements())
+          problem += cat(", in an excerpt of its ", element_count(excerpt->whole_shape));
+        return Difference{copy.rank, std::move(problem), comparison.lines, copy.tensor};
+      }
       if (required.right.check_whole) {
         std::string problem = required.right.check_whole(copy.tensor);
         if (!problem.empty()) return Difference{copy.rank, std::move(problem), {}, copy.tensor};
@@ -145,7 +150,8 @@ class Judge {
       if (first == nullptr) {
         first = &copy;
       } else if (required.replicas_agree) {
-        const Comparison agreement = compare_elements(copy.tensor, {first->tensor});
+        const Comparison agreement =
+            compare_elements(copy.tensor, {.value = first->tensor, .excerpt = required.right.excerpt});
         if (!agreement.wrong.empty()) return Difference{copy.rank, "differs from a lower rank's", agreement.lines};
       }
     }

@@ -33,31 +33,33 @@ class SlopeCheck {
       : runs_(&runs), name_(std::move(name)), origin_(std::move(origin)), roundoff_(roundoff) {}
 
   std::string operator()(const HostTensor& got) const {
+    const double slope = slope_of(got.numbers());
+    const double limit = limit_for(std::abs(slope));
+    // A slope or a limit that is NaN, as where nothing changes, shows nothing.
+    return std::abs(slope) > limit ? problem(slope, limit) : "";
+  }
+
+  /// Each run can only raise the limit, so no more are made once it has reached `size`.
+  [[nodiscard]] double limit_for(double size) const {
     constexpr double margin = 6;
     constexpr double largest_telling_limit = 100;
-    const HostTensor right = runs_->plain().tensors.at(name_);
-    const Numbers centre = right.numbers();
-    const Numbers change = origin_.defined() ? minus(centre, origin_.numbers()) : centre;
-    const double squares = dot(change, change);
-    const auto slope_of = [&](const Numbers& other) { return dot(minus(other, centre), change) / squares; };
-    const double slope = slope_of(got.numbers());
-
     double rounded_together = 0;
-    for (std::size_t i = 0; i < centre.size(); ++i)
-      rounded_together += largest_rounding(centre[i], right.dtype()) * std::abs(change[i]);
-    const double floor = 2 * std::max(roundoff_, rounded_together / squares);
+    for (std::size_t i = 0; i < centre_.size(); ++i)
+      rounded_together += largest_rounding(centre_[i], right_.dtype()) * std::abs(change_[i]);
+    const double floor = 2 * std::max(roundoff_, rounded_together / squares_);
     double limit = floor;
     double mean_square = 0;
-    // Each run can only raise the limit. A slope or a limit that is NaN, as where nothing changes, shows nothing.
-    for (int number = 0; std::abs(slope) > limit && limit <= largest_telling_limit; ++number) {
-      if (number == ReferenceRuns::perturbed_count) return problem(slope, limit);
+    for (int number = 0; number < ReferenceRuns::perturbed_count; ++number) {
+      if (!(size > limit && limit <= largest_telling_limit)) break;
       mean_square += std::pow(slope_of(runs_->perturbed_numbers(name_, number)), 2) / ReferenceRuns::perturbed_count;
       limit = std::hypot(floor, margin * std::sqrt(mean_square));
     }
-    return "";
+    return limit <= largest_telling_limit ? limit : unbounded;
   }
 
  private:
+  [[nodiscard]] double slope_of(const Numbers& other) const { return dot(minus(other, centre_), change_) / squares_; }
+
   static double largest_rounding(double number, Dtype dtype) {
     return std::max(std::abs(number) * unit_roundoff(dtype), smallest_subnormal(dtype) / 2);
   }
@@ -72,6 +74,10 @@ class SlopeCheck {
   std::string name_;
   HostTensor origin_;
   double roundoff_;
+  HostTensor right_ = runs_->plain().tensors.at(name_);
+  Numbers centre_ = right_.numbers();
+  Numbers change_ = origin_.defined() ? minus(centre_, origin_.numbers()) : centre_;
+  double squares_ = dot(change_, change_);
 };
 
 }  // namespace stridecheck::detail

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <iomanip>
 #include <map>
 #include <set>
 #include <stridecheck/report/markup.hpp>
@@ -98,6 +99,36 @@ inline std::string curve_picture(const Json& curve) {
   }
   return cat(svg, "</svg><figcaption>", escaped(text_of(curve["name"])),
              " by step; dashed on one device</figcaption></figure>");
+}
+
+/// One row of a trace. Its scale is logarithmic, from 10⁻⁷ to 10, and null stands for infinity.
+inline std::string trace_row(const Json& point, bool is_wrong, bool is_first_wrong) {
+  const auto position = [](const Json& share) {
+    return share.is_null() ? 100 : std::clamp((std::log10(share.get<double>()) + 7) / 8 * 100, 0.0, 100.0);
+  };
+  const auto percent = [](const Json& share) {
+    return share.is_null() ? "&infin;" : cat(std::setprecision(3), share.get<double>() * 100, '%');
+  };
+  return cat("<tr", is_first_wrong ? " class=first" : "", "><td>", escaped(text_of(point["phase"])), "<td>",
+             escaped(text_of(point["name"])), "<td><div class=scale><i class=", is_wrong ? "corruption" : "match",
+             " style='width:", position(point["error"]), "%'></i><b style='left:", position(point["bound"]),
+             "%'></b></div><td>", percent(point["error"]), "<td>", percent(point["bound"]));
+}
+
+/// Each module's error against its bound, in the order in which the pass ran. It is empty if there is no trace.
+inline std::string trace_picture(const Json& location) {
+  if (location.is_null() || location["trace"].empty()) return "";
+  std::string rows;
+  bool has_parted = false;
+  for (const Json& point : location["trace"]) {
+    const bool is_wrong = !point["bound"].is_null() && (point["error"].is_null() || point["error"] > point["bound"]);
+    rows += trace_row(point, is_wrong, is_wrong && !has_parted);
+    has_parted = has_parted || is_wrong;
+  }
+  return cat(
+      "<figure class=trace><figcaption>The trace. A bar is a module's error on a logarithmic scale, and the black "
+      "mark is what rounding explains.</figcaption><table><tr><th>phase<th>module<th><th>error<th>bound",
+      rows, "</table></figure>");
 }
 
 }  // namespace stridecheck::detail

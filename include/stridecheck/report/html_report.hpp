@@ -28,6 +28,10 @@ figure { display: inline-block; margin: .5rem 1rem } figcaption, .facts { color:
 .grid [scope=col] { writing-mode: vertical-rl; rotate: 180deg } .grid td { padding: 0; border: 2px solid #fff }
 .grid td.trigger { border-color: #1c2430 }
 .storage i { display: inline-block; width: 1.3rem; height: 1.6rem; margin-right: 1px; font: 14px/1.6rem monospace; text-align: center; vertical-align: top }
+figure.trace { display: block; max-height: 32rem; overflow-y: auto } .trace table { border-collapse: collapse; font-size: 12px }
+.trace th { text-align: left; position: sticky; top: 0; background: #fff; z-index: 1 } .trace td, .trace th { padding: 0 .6rem 0 0; white-space: nowrap }
+.trace .first { font-weight: 700; background: #fdeee0 } .scale { position: relative; width: 20rem; height: .8rem; background: #f3f5f8 }
+.scale i { position: absolute; height: 100% } .scale b { position: absolute; height: 100%; border-left: 2px solid #1c2430 }
 svg text { font-size: 11px; fill: #566273 } polyline { fill: none; stroke-width: 2 }
 polyline.got { stroke: #c8402f } circle.got { fill: #c8402f }
 polyline.expected { stroke: #2b7a57; stroke-dasharray: 5 4 } circle.expected { fill: #2b7a57 }
@@ -48,15 +52,18 @@ inline std::string html_finding(const Json& finding) {
     pictures += picture;
     if (picture.empty()) lines += "\n  " + text_of(line);
   }
-  lines += cause_text(finding);
+  lines += diagnosis_text(finding) + cause_text(finding);
+  pictures += trace_picture(finding.value("location", Json()));
   for (const Json& curve : finding["curves"]) pictures += curve_picture(curve);
   const auto folded = [](const char* title, const std::string& text) {
     return text.empty() ? "" : cat("<details><summary>", title, "</summary><pre>", escaped(text), "</pre></details>");
   };
   return cat("<details", known ? "" : " open", "><summary>",
              html_tag(text_of(finding["verdict"]), known ? "known" : "new"), escaped(finding_title(finding)),
-             finding["flaky"] == true ? " (flaky)" : "", "</summary><pre>", escaped(lines), "</pre>", pictures, "<pre>",
-             escaped(text_of(finding["replay"])), "</pre>", folded("The case", readable_text(finding["case"])),
+             finding["flaky"] == true ? " (flaky)" : "",
+             finding.value("regression", Json()) == true ? " " + html_tag("corruption", "regression") : "",
+             "</summary><pre>", escaped(lines), "</pre>", pictures, "<pre>", escaped(text_of(finding["replay"])),
+             "</pre>", folded("The case", readable_text(finding["case"])),
              folded("The rank's output", finding["output"]), "</details>\n");
 }
 
@@ -94,15 +101,14 @@ inline std::string html_run(const Json& report, const Json& run) {
   if (const std::string problem = run["problem"]; !problem.empty()) html += "<pre>" + escaped(problem) + "</pre>";
   for (const Json& warning : run.value("warnings", Json::array()))
     html += cat("<p>", html_tag("error", "warning"), escaped(text_of(warning)));
+  for (const Json& finding : findings) html += finding["known"] == false ? html_finding(finding) : "";
   html += html_limits(run);
   if (!run["grid"].empty()) {
     html += cat("<details", run["grid"].size() > 3 ? " open" : "",
                 "><summary>Cases by verdict. A frame marks the trigger of a finding.</summary>",
                 verdict_grid(run["grid"], findings), "</details>\n");
   }
-  for (const bool known : {false, true}) {
-    for (const Json& finding : findings) html += finding["known"] == known ? html_finding(finding) : "";
-  }
+  for (const Json& finding : findings) html += finding["known"] == true ? html_finding(finding) : "";
   return html;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <stridecheck/search/result.hpp>
@@ -29,6 +30,18 @@ inline Json cause_json(const Cause& cause) {
           {"workaround", cause.workaround}};
 }
 
+/// An error or a bound that is infinite becomes null.
+inline Json location_json(const Location& location) {
+  Json trace = Json::array();
+  for (const TracePoint& point : location.trace) {
+    const auto finite = [](double number) { return std::isfinite(number) ? Json(number) : Json(); };
+    trace.push_back(
+        {{"phase", point.phase}, {"name", point.name}, {"error", finite(point.error)}, {"bound", finite(point.bound)}});
+  }
+  return {{"step", location.step}, {"phase", location.phase},   {"kind", location.kind},       {"name", location.name},
+          {"rank", location.rank}, {"source", location.source}, {"details", location.details}, {"trace", trace}};
+}
+
 inline Json finding_json(const Target& target, const Finding& finding) {
   const Outcome& outcome = finding.outcome;
   Json curves = Json::array();
@@ -40,7 +53,10 @@ inline Json finding_json(const Target& target, const Finding& finding) {
                {"signature", outcome.signature.empty() ? Json() : Json(outcome.signature)},
                {"cause", finding.cause ? Json(finding.cause->id) : Json()},
                {"explanation", finding.cause && !finding.cause->title.empty() ? cause_json(*finding.cause) : Json()},
-               {"where", outcome.where.empty() ? Json() : Json(outcome.where)},
+               {"where", where_text(finding).empty() ? Json() : Json(where_text(finding))},
+               {"location", finding.location ? location_json(*finding.location) : Json()},
+               {"regression", finding.regression ? Json(*finding.regression) : Json()},
+               {"under_baseline", finding.under_baseline},
                {"seconds", finding.seconds},
                {"history", finding.history},
                {"shrink_steps", finding.shrink_steps},

@@ -40,8 +40,8 @@ inline std::string finding_name(const Json& finding, const std::vector<Json>& fi
 
 inline std::string finding_text(const Json& finding) {
   return cat(joined(finding["description"], "\n"), '\n', text_of(finding["summary"]), signature_text(finding), '\n',
-             joined(finding["details"], "\n"), '\n', text_of(finding["output"]), cause_text(finding),
-             "\nreplay: ", text_of(finding["replay"]));
+             joined(finding["details"], "\n"), '\n', text_of(finding["output"]), diagnosis_text(finding),
+             cause_text(finding), "\nreplay: ", text_of(finding["replay"]));
 }
 
 inline std::string junit_suite(const Json& report, const Json& run) {

@@ -40,6 +40,17 @@ inline std::string finding_title(const Json& finding) {
              joined(finding["trigger"], " + "));
 }
 
+/// The lines about where a finding first goes wrong and how it fares under the baseline, each after a line break.
+inline std::string diagnosis_text(const Json& finding) {
+  std::string text;
+  if (const Json location = finding.value("location", Json()); !location.is_null()) {
+    text = "\nwhere: " + text_of(finding["where"]);
+    for (const Json& line : location["details"]) text += "\n  " + text_of(line);
+  }
+  const std::string under_baseline = finding.value("under_baseline", "");
+  return under_baseline.empty() ? text : cat(text, "\nbaseline: ", under_baseline);
+}
+
 /// The lines about a finding's catalogued cause, each after a line break, or no text.
 inline std::string cause_text(const Json& finding) {
   const Json cause = finding.value("explanation", Json());

@@ -1,14 +1,16 @@
 #pragma once
 
+// The full report of one suite, which `--verbose` asks for.
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <iomanip>
 #include <map>
 #include <ostream>
-#include <set>
-#include <span>
 #include <sstream>
+#include <stridecheck/report/finding_text.hpp>
+#include <stridecheck/report/summary_text.hpp>
 #include <stridecheck/search/result.hpp>
 #include <stridecheck/search/sensitivity.hpp>
 #include <stridecheck/support/text.hpp>
@@ -18,85 +20,6 @@
 #include <vector>
 
 namespace stridecheck::detail {
-
-inline std::string trigger_text(const Finding& finding) {
-  if (is_untriaged(finding)) return "the next run goes on shrinking it";
-  if (finding.trigger.empty()) return "no trigger";
-  return "trigger: " + join(finding.trigger, " + ");
-}
-
-inline std::string headline(const Finding& finding) {
-  std::string text = cat(name(finding.outcome.verdict), " in ", finding.operation, " (", trigger_text(finding), ')');
-  if (finding.flaky()) text += cat(", flaky: recurred in ", finding.recurrences, " of ", finding.reruns, " reruns");
-  return text;
-}
-
-inline void write_cause(std::ostream& out, const Cause& cause) {
-  out << "  cause: " << cause.id;
-  if (!cause.title.empty()) {
-    out << (cause.is_stated_limit ? ", a limit that upstream states" : ", a known defect") << "\n    " << cause.title
-        << ": " << cause.why;
-  }
-  out << '\n';
-  if (!cause.fixed.empty()) out << "    fixed in: " << cause.fixed << '\n';
-  if (!cause.link.empty()) out << "    link: " << cause.link << '\n';
-  if (!cause.workaround.empty()) out << "    workaround: " << cause.workaround << '\n';
-}
-
-inline void write_finding(std::ostream& out, const Finding& finding, bool replayed) {
-  constexpr std::size_t output_lines = 12;
-  out << '\n' << (replayed ? "FAILED " : "NEW ") << headline(finding) << '\n';
-  for (const std::string& line : finding.description) out << "    " << line << '\n';
-  if (!finding.shrunk) out << "    (not fully shrunk: the budget ran out)\n";
-  out << "  " << finding.outcome.summary << '\n';
-  if (!finding.outcome.signature.empty()) out << "    signature: " << finding.outcome.signature << '\n';
-  for (const std::string& line : finding.outcome.details) out << "    " << line << '\n';
-  const auto lines = split_lines(finding.outcome.output);
-  if (!lines.empty()) out << "  rank " << finding.outcome.rank << " printed:\n";
-  for (std::size_t i = lines.size() - std::min(lines.size(), output_lines); i < lines.size(); ++i) {
-    out << "    | " << lines[i].substr(0, 300) << '\n';
-  }
-}
-
-inline void write_replay(std::ostream& out, const Finding& finding) {
-  if (finding.case_file.empty()) {
-    out << "  case (its file could not be written): " << compact_text(finding.witness) << '\n';
-  } else {
-    out << "  replay: " << finding.replay_command << '\n';
-  }
-}
-
-/// Variants have the same catalogued cause, or else the same trigger but for the code path.
-inline bool are_variants(const Finding& one, const Finding& other) {
-  if (one.cause || other.cause) return one.cause && other.cause && one.cause->id == other.cause->id;
-  const bool depends_on_path = core_of(one) != one.trigger && !core_of(one).empty();
-  return depends_on_path && one.operation == other.operation && core_of(one) == core_of(other);
-}
-
-/// Each fault is shown once in full, and its other variants get two lines each. A replay shows each case in full.
-inline void write_new_findings(std::ostream& out, const Result& result) {
-  std::vector<std::vector<const Finding*>> faults;
-  for (const Finding& finding : result.findings) {
-    if (finding.known) continue;
-    const auto is_its_fault = [&](const auto& variants) {
-      return !result.replayed && are_variants(*variants[0], finding);
-    };
-    const auto fault = std::ranges::find_if(faults, is_its_fault);
-    (fault == faults.end() ? faults.emplace_back() : *fault).push_back(&finding);
-  }
-  std::set<std::string> explained;
-  for (const auto& variants : faults) {
-    const Finding& first = *variants.front();
-    write_finding(out, first, result.replayed);
-    if (first.cause && explained.contains(first.cause->id)) out << "  cause: " << first.cause->id << ", as above\n";
-    if (first.cause && explained.insert(first.cause->id).second) write_cause(out, *first.cause);
-    write_replay(out, first);
-    for (const Finding* variant : std::span(variants).subspan(1)) {
-      out << "  Also from " << (first.cause ? first.cause->id : "that trigger") << ": " << headline(*variant) << "\n  ";
-      write_replay(out, *variant);
-    }
-  }
-}
 
 /// A label, then the items wrapped under one another.
 inline void write_row(std::ostream& out, std::string_view label, const std::vector<std::string>& items) {
@@ -189,27 +112,6 @@ inline void write_sensitivity(std::ostream& out, const Result& result) {
   }
 }
 
-inline std::string tally_text(const Tally& tally) {
-  return cat("only ", tally.compared, " of ", counted(tally.cases, "case"), " could be compared");
-}
-
-/// Says why a result that has not compared enough does not pass.
-inline std::string shortfall_text(const Result& result) {
-  const WholeRun run = whole_run_of(result);
-  const char* remedy = ". Run more cases, or see what was refused";
-  if (run.compared < result.min_cases) {
-    return cat("NOT PASSED: the run compared ", counted(run.compared, "case"), ", and must compare ", result.min_cases,
-               remedy);
-  }
-  for (const std::string& operation : result.required) {
-    if (!run.operations.contains(operation))
-      return cat("NOT PASSED: ", operation, " is required of ", result.target.subject,
-                 ", and no case of it was compared", remedy);
-  }
-  return cat("NOT PASSED: ", tally_text(run.of_subject), " on ", result.target.subject,
-             ", and it takes half and at least one", remedy);
-}
-
 /// Whether a result's count of compared cases is judged at its own end, or later with the rest of the run.
 enum class CountJudged : std::uint8_t { here, with_whole_run };
 
@@ -257,7 +159,6 @@ inline void write_totals(std::ostream& out, const Result& result, CountJudged ju
       << conclusion(result, judged) << '\n';
 }
 
-/// The report for a person.
 inline std::string report_text(const Result& result, CountJudged judged = CountJudged::here) {
   std::ostringstream out;
   const Target& target = result.target;
@@ -266,7 +167,7 @@ inline std::string report_text(const Result& result, CountJudged judged = CountJ
   out << '\n' << result.placement << (result.jobs > 1 ? cat("; ", result.jobs, " such groups at once") : "") << '\n';
   for (const std::string& note : result.notes) out << note << '\n';
   for (const std::string& workaround : result.workarounds) out << "workaround: " << workaround << '\n';
-  write_new_findings(out, result);
+  write_new_findings(out, {&result, 1});
   write_known(out, result);
   if (!result.replayed) write_coverage(out, result);
   write_rejections(out, result);

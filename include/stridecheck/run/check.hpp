@@ -86,6 +86,7 @@ struct RunInputs {
   std::optional<double> cut_off{};
   /// The operations that the next check has in common with this one. It takes over their failures if time runs out.
   std::vector<std::string> operations_of_next{};
+  bool locates_findings = true;  ///< A new mismatch is run again with a trace, for its `location`.
 };
 
 /// Throws `Error` for what is wrong before the first case. After that it returns what it has, with `problem` set.

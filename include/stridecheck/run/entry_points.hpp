@@ -59,7 +59,8 @@ STRIDECHECK_ENTRY_POINT int accept_findings(const std::filesystem::path& path, c
 }
 
 STRIDECHECK_ENTRY_POINT std::ostream& operator<<(std::ostream& stream, const Result& result) {
-  return stream << detail::report_text(result);
+  if (result.verbose) return stream << detail::report_text(result);
+  return stream << detail::summary_text({&result, 1}, "set STRIDECHECK_VERBOSE=1");
 }
 
 STRIDECHECK_ENTRY_POINT Json json_report(const std::vector<Result>& results) { return detail::report_json(results); }

@@ -41,6 +41,7 @@ inline Options with_environment(Options options) {
   read("STRIDECHECK_CASES", [&](const Field& cases) { options.cases = cases.integer<std::int64_t>(1, most); });
   read("STRIDECHECK_MIN_CASES", [&](const Field& cases) { options.min_cases = cases.integer<std::int64_t>(0, most); });
   read("STRIDECHECK_RUN_JOBS", [&](const Field& jobs) { options.jobs = jobs.integer(0, most_jobs); });
+  read("STRIDECHECK_VERBOSE", [&](const Field& verbose) { options.verbose = verbose.integer(0, 1) == 1; });
   read("STRIDECHECK_WORLD", [&](const Field& world) { options.world = world.integer(1, max_world); });
   read("STRIDECHECK_DEVICE",
        [&](const Field& device) { options.device = device.choice<Device>("device", device_names); });

@@ -32,6 +32,7 @@ struct Options {
   std::int64_t min_cases = 0;          ///< The check does not pass with fewer compared cases.
   std::vector<std::string> require{};  ///< Operations that the subject must have, and that must each be compared.
   int jobs = 1;                        ///< Groups of ranks at work at once. With 0, as many as fit the machine.
+  bool verbose = false;                ///< The result's text lists the coverage and the workarounds too.
 };
 
 namespace detail {

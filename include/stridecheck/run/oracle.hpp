@@ -25,6 +25,9 @@ struct Question {
   Comparer compare;
 };
 
+/// Has the ranks answer a request, and gives what they have observed.
+using AskRanks = std::function<HostObservations(std::string request)>;
+
 /// Knows, for one kind of case, what to ask of the ranks and what they should answer.
 class Oracle {
  public:
@@ -61,6 +64,13 @@ class Oracle {
   /// `InvalidInput` if one device can do none of the case, which the ranks then never see.
   [[nodiscard]] virtual std::optional<Question> question_after_reference(const AnyCase& /*drawn*/,
                                                                          const Setting& /*setting*/) const {
+    return std::nullopt;
+  }
+
+  /// Runs a mismatch again with a trace on both sides, and says where it first goes wrong. It gives nothing if the case
+  /// has no trace, or passes this time.
+  [[nodiscard]] virtual std::optional<Location> trace(const AnyCase& /*drawn*/, const Setting& /*setting*/,
+                                                      const AskRanks& /*ask_ranks*/) const {
     return std::nullopt;
   }
 

@@ -56,6 +56,20 @@ class RankExecutor {
     return run({drawn, oracle, setting_for(drawn), std::move(request), 0, Patience::patient}, ranks);
   }
 
+  /// What the ranks answer to a request for a failing case, with no verdict. Throws `Error` unless they all answer.
+  [[nodiscard]] HostObservations observe(const AnyCase& drawn, const Oracle& oracle, std::string request) const {
+    HostObservations seen;
+    const auto keep = [&seen](const HostObservations& observations) {
+      seen = observations;
+      return Outcome{Verdict::inconclusive};
+    };
+    Run unjudged{drawn, oracle, setting_for(drawn), std::move(request), 0, Patience::patient, keep};
+    unjudged.is_known_to_fail = true;
+    const Outcome outcome = run(std::move(unjudged), Ranks::any);
+    if (outcome.verdict != Verdict::inconclusive) throw Error(outcome.summary);
+    return seen;
+  }
+
  private:
   /// One run of one case.
   struct Run {
@@ -68,6 +82,7 @@ class RankExecutor {
     Comparer compare{};       ///< It is empty if the reference has rejected the input.
     std::string rejection{};  ///< Why the reference has rejected it.
     bool is_bloated = false;  ///< A rank has said that it has leaked much memory.
+    bool is_known_to_fail = false;
   };
 
   /// It has no comparer if the reference is yet to run.
@@ -127,7 +142,7 @@ class RankExecutor {
       note_history(ranks, run.drawn, outcome);
       if (is_failure(outcome.verdict, /*strict=*/false)) note_parting(ranks, reports, outcome);
       if (outcome.verdict == Verdict::match) ranks.mark_matched();
-      if (is_failure(outcome.verdict, /*strict=*/false)) ranks.mark_failed();
+      if (is_failure(outcome.verdict, /*strict=*/false) || run.is_known_to_fail) ranks.mark_failed();
       // A call on input that it should have rejected may have written astray too.
       if (outcome.verdict == Verdict::corruption || outcome.verdict == Verdict::accepted) ranks.mark_doubtful();
       if (has_damaged_its_ranks(run, reports)) ranks.mark_damaged();

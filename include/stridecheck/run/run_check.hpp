@@ -37,6 +37,7 @@ class CheckRun {
     result_.target = {check.suite, check.subject, check.parts.backend(device), device};
     result_.world = options_.world;
     result_.min_cases = options_.min_cases;
+    result_.verbose = options_.verbose;
     result_.required = options_.require;
     result_.warnings = check.parts.warnings;
     result_.seed = options_.seed ? *options_.seed : std::random_device()();
@@ -68,23 +69,26 @@ class CheckRun {
     const Capacity& capacity = runner.ranks().pool->capacity();
     Progress progress(options_.quiet);
     const auto has_failed = [](const Result& earlier) { return earlier.new_findings() > 0; };
-    Search search{.suite = suite_,
-                  .trials = runner.trials(),
-                  .result = result_,
-                  .leaks_state = check_.parts.foreign.has_value(),
-                  .jobs = result_.jobs,
-                  .shrink_width = std::clamp(capacity.cores / result_.world, 1, result_.jobs),
-                  .groups_take_turns = capacity.gpus > 0 && capacity.lanes(result_.world) == 1,
-                  .cross_check = [&](const AnyCase& drawn) { runner.cross_check(drawn); },
-                  .on_progress =
-                      [&] {
-                        save_findings();
-                        progress.show(result_, now() - start_);
-                      },
-                  .cheaper_trials = [&] { return stand_in.trials(); },
-                  .start = start_,
-                  .are_ranks_dear = check_.parts.foreign.has_value() || setting.device == Device::cuda,
-                  .has_earlier_suite_failed = std::ranges::any_of(inputs_.earlier, has_failed)};
+    Search search{
+        .suite = suite_,
+        .trials = runner.trials(),
+        .result = result_,
+        .leaks_state = check_.parts.foreign.has_value(),
+        .jobs = result_.jobs,
+        .shrink_width = std::clamp(capacity.cores / result_.world, 1, result_.jobs),
+        .groups_take_turns = capacity.gpus > 0 && capacity.lanes(result_.world) == 1,
+        .cross_check = [&](const AnyCase& drawn) { runner.cross_check(drawn); },
+        .on_progress =
+            [&] {
+              save_findings();
+              progress.show(result_, now() - start_);
+            },
+        .locate =
+            [&](const Trial& failure) { return inputs_.locates_findings ? runner.locate(failure) : std::nullopt; },
+        .cheaper_trials = [&] { return stand_in.trials(); },
+        .start = start_,
+        .are_ranks_dear = check_.parts.foreign.has_value() || setting.device == Device::cuda,
+        .has_earlier_suite_failed = std::ranges::any_of(inputs_.earlier, has_failed)};
     try {
       for (const StoredCase& stored : inputs_.replay) replay(search, stored);
       if (!result_.replayed) search_in_time(search, *runner.ranks().pool);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <stridecheck/judge/locate.hpp>
 #include <stridecheck/run/check.hpp>
 #include <stridecheck/run/rank_executor.hpp>
 #include <stridecheck/run/suite_of.hpp>
@@ -53,6 +55,29 @@ class SubjectRunner {
     throw Error(cat(
         "plain PyTorch on one device disagrees with the reference, so the fault is stridecheck's; please report it\n",
         outcome.summary, '\n', join(outcome.details, "\n"), "\nThe case: ", compact_text(drawn.json())));
+  }
+
+  /// Ranks that were out of step have parted at a collective, which the outcome names already. A trace runs one case,
+  /// so it cannot show a failure that needs earlier ones.
+  [[nodiscard]] std::optional<Location> locate(const Trial& failure) const {
+    const AnyCase& drawn = *failure.drawn;
+    if (failure.outcome.verdict != Verdict::mismatch || !failure.outcome.where.empty()) return std::nullopt;
+    const Oracle& oracle = oracle_for(drawn);
+    const AskRanks ask_ranks = [&](std::string request) {
+      const Slots::Held held(*slots_, 1);
+      return executor_.observe(drawn, oracle, std::move(request));
+    };
+    try {
+      if (drawn.history().empty()) {
+        if (auto traced = oracle.trace(drawn, executor_.setting_for(drawn), ask_ranks)) return traced;
+      }
+    } catch (const Error& error) {
+      // The finding stands, whatever has kept its trace from running.
+      auto location = location_of_result(failure.outcome);
+      if (location) location->details.push_back("there is no trace: " + first_line(error.what()));
+      return location;
+    }
+    return location_of_result(failure.outcome);
   }
 
  private:

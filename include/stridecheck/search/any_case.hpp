@@ -109,7 +109,7 @@ class CaseSource {
   /// The case as the subject runs it. Also throws `BeyondSubject` if the subject cannot.
   [[nodiscard]] virtual CasePtr read(const Json& json) const = 0;
   [[nodiscard]] virtual bool has_contract() const = 0;
-  /// Whether every case has some settings in common, as under a config.
+  /// Whether the run cannot draw some valid cases, as under a config or with a model of the user's own.
   [[nodiscard]] virtual bool rules_out_cases() const { return false; }
   /// The name of each feature that some case may have, if the property can tell.
   [[nodiscard]] virtual std::vector<std::string> every_feature() const = 0;

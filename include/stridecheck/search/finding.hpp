@@ -38,6 +38,9 @@ struct Finding {
   std::optional<Cause> cause{};      ///< The catalogued fault that explains it. Without a catalogue only the id is set.
   std::vector<std::string> paths{};  ///< The case's choices among equal code paths, such as its ZeRO stage.
   double seconds = 0;                ///< From the start of its suite until it was shrunk.
+  std::optional<Location> location{};  ///< For a mismatch in training, and in code that has probes.
+  std::optional<bool> regression{};    ///< Whether the case passes under the baseline, if it has run there.
+  std::string under_baseline{};        ///< What came of the case there.
 
   [[nodiscard]] bool flaky() const { return recurrences < reruns; }
 };
@@ -49,6 +52,11 @@ inline std::vector<std::string> core_of(const Finding& finding) {
   std::vector<std::string> core = finding.trigger;
   std::erase_if(core, [&](const std::string& feature) { return contains(finding.paths, feature); });
   return core;
+}
+
+/// The collective, module or parameter at which the ranks part from one device. It is empty if none is known.
+inline std::string where_text(const Finding& finding) {
+  return finding.location ? location_text(*finding.location) : finding.outcome.where;
 }
 
 /// Whether the run ended before the failure was looked into. It then has no trigger, and accounts for no other.

@@ -51,6 +51,7 @@ inline void replay(Search& search, const StoredCase& stored) {
     finding.occurrences = 1;
     finding.case_file = stored.origin;
     search.result.findings.push_back(std::move(finding));
+    search.add_location(trial.drawn);
   }
   search.on_progress();
 }

@@ -103,6 +103,7 @@ struct Result {
   Profile profile{};
   std::vector<std::string> not_replayed{};  ///< The entries of known lists for which there was no time, and no need.
   std::vector<detail::Trial> handed_on{};   ///< Failures that the next suite is to shrink, for lack of time.
+  bool verbose = false;                     ///< Its text lists the coverage and the workarounds too.
 
   [[nodiscard]] std::int64_t count(Verdict verdict) const {
     const auto found = verdicts.find(verdict);

@@ -46,6 +46,7 @@ inline void retry_saved_failure(Search& search, const StoredCase& saved) {
   Finding finding = finding_from(search, saved, trial);
   finding.case_file = saved.origin;
   search.add(std::move(finding));
+  search.add_location(trial.drawn);
 }
 
 }  // namespace stridecheck::detail

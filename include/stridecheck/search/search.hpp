@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <stridecheck/search/counts.hpp>
 #include <stridecheck/search/experiments.hpp>
 #include <stridecheck/search/found_set.hpp>
@@ -41,6 +43,8 @@ struct Search {
   /// Throws if the fault in a failing case is stridecheck's own.
   std::function<void(const AnyCase&)> cross_check = [](const AnyCase& /*drawn*/) {};
   std::function<void()> on_progress = [] {};  ///< It is called after each case.
+  /// Finds where a failing case first goes wrong.
+  std::function<std::optional<Location>(const Trial&)> locate = [](const Trial& /*failure*/) { return std::nullopt; };
   /// Trials of the same subject on a cheaper device, or null.
   std::function<const Trials*()> cheaper_trials = [] { return nullptr; };
   double start = now();
@@ -87,6 +91,13 @@ struct Search {
     finding.seconds = now() - start;
     result.findings.push_back(std::move(finding));
     on_progress();
+  }
+
+  /// It is for the last finding, whose case this is. That one is listed first, since the time may end during the trace.
+  void add_location(const CasePtr& drawn) {
+    const std::size_t index = result.findings.size() - 1;
+    std::optional<Location> location = locate({drawn, result.findings[index].outcome});
+    result.findings[index].location = std::move(location);
   }
 };
 

@@ -39,6 +39,7 @@ class Triage {
     if (!conclusion) return;
     const auto& [finding, shrunk] = *conclusion;
     search_.add(finding);
+    search_.add_location(shrunk);
     try_other_paths(*shrunk, finding);
     const Verdict verdict = finding.outcome.verdict;
     if (verdict == Verdict::crash || verdict == Verdict::hang) try_silent_neighbours(*shrunk);

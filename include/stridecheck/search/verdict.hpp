@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <stridecheck/search/location.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -79,6 +81,7 @@ struct Outcome {
   std::string operation{};       ///< For a case of several operations: the one that the verdict is about.
   /// For a failure: cases that may show it with fewer operations, boldest first.
   std::vector<std::shared_ptr<const detail::AnyCase>> simpler_cases{};
+  std::optional<detail::WrongResult> wrong_result{};  ///< For a mismatch in training.
 };
 
 namespace detail {

@@ -11,6 +11,7 @@
 #include <sstream>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace stridecheck::detail {
@@ -127,15 +128,25 @@ inline std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-/// The message for a name that is not among `valid`, with the nearest one that is.
+/// A name is near if a few slips of the hand explain the difference, or if the given one is a part of it.
+inline bool is_near_name(std::string_view given, std::string_view name) {
+  // Two swapped letters count as two edits.
+  const std::size_t most_edits = given.size() < 4 ? 1 : std::max<std::size_t>(2, given.size() / 4);
+  return edit_distance(given, name) <= most_edits || (given.size() >= 4 && contains_text(name, given));
+}
+
+/// The message for a name that is not among `valid`. It offers the nearest one, if that is near.
 template <class Names>
 std::string unknown_name(std::string_view what, std::string_view given, const Names& valid) {
   const std::string shown = printable(given.substr(0, 80));
-  const auto nearest = std::min_element(std::begin(valid), std::end(valid), [&](const auto& a, const auto& b) {
-    return edit_distance(lowercase(shown), a) < edit_distance(lowercase(shown), b);
-  });
-  if (nearest == std::end(valid)) return cat("unknown ", what, " \"", shown, "\"; none is valid here");
-  return cat("unknown ", what, " \"", shown, "\"; did you mean \"", *nearest, "\"? Valid: ", join(valid));
+  if (std::begin(valid) == std::end(valid)) return cat("unknown ", what, " \"", shown, "\"; none is valid here");
+  const std::string typed = lowercase(shown);
+  const auto remoteness = [&](std::string_view name) {
+    return std::pair(!is_near_name(typed, lowercase(name)), edit_distance(typed, lowercase(name)));
+  };
+  const std::string_view nearest = *std::ranges::min_element(valid, {}, remoteness);
+  const std::string guess = remoteness(nearest).first ? "." : cat("; did you mean \"", nearest, "\"?");
+  return cat("unknown ", what, " \"", shown, '"', guess, " Valid: ", join(valid));
 }
 
 }  // namespace stridecheck::detail

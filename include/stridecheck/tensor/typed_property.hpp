@@ -5,10 +5,13 @@
 #include <concepts>
 #include <map>
 #include <memory>
+#include <optional>
+#include <stridecheck/judge/locate.hpp>
 #include <stridecheck/run/oracle.hpp>
 #include <stridecheck/search/rapidcheck_generator.hpp>
 #include <stridecheck/search/typed_case.hpp>
 #include <stridecheck/tensor/compare_observations.hpp>
+#include <stridecheck/tensor/probe_trace.hpp>
 #include <stridecheck/tensor/reference_setup.hpp>
 #include <stridecheck/tensor/subject.hpp>
 #include <string>
@@ -17,6 +20,9 @@
 #include <vector>
 
 namespace stridecheck::detail {
+
+/// A request that has this key holds a trace's settings there, and the case under "case".
+inline constexpr const char* trace_key = "stridecheck trace";
 
 template <class P>
 class TypedOracle final : public Oracle {
@@ -49,6 +55,21 @@ class TypedOracle final : public Oracle {
     };
   }
 
+  [[nodiscard]] std::optional<Location> trace(const AnyCase& drawn, const Setting& setting,
+                                              const AskRanks& ask_ranks) const override {
+    const auto on_ranks = [&](const Json& settings) {
+      std::string request;
+      Json::to_cbor({{trace_key, settings}, {"case", drawn.json()}}, request);
+      return ask_ranks(std::move(request));
+    };
+    const auto on_one_device = [&](const Json& settings) {
+      const ProbeTrace probes(settings);
+      static_cast<void>(P::reference(drawn.as<Case>(), setup_for(setting)));
+      return host_view(ProbeTrace::or_else({}));
+    };
+    return locate_by_probes({on_ranks, on_one_device});
+  }
+
  private:
   [[nodiscard]] ReferenceSetup setup_for(const Setting& setting) const {
     return {setting.world, reference_device(setting.device), {}, &declared_};
@@ -64,8 +85,14 @@ class TypedRankSide final : public RankSide {
 
   static std::unique_ptr<RankSide> make(Rank& everyone) { return std::make_unique<TypedRankSide>(everyone); }
 
-  Observation run(const Json& json) override {
-    const auto drawn = case_from<P>(json);
+  Observation run(const Json& request) override {
+    if (!request.contains(trace_key)) return run_case(case_from<P>(request));
+    const ProbeTrace probes(request[trace_key]);
+    return ProbeTrace::or_else(run_case(case_from<P>(request["case"])));
+  }
+
+ private:
+  Observation run_case(const typename P::Case& drawn) {
     const std::vector<int> members = ranks_taking_part<P>(drawn, everyone_.world());
     if (!contains(members, everyone_.index())) return {};
     Rank& rank = everyone_.among(members);
@@ -76,7 +103,6 @@ class TypedRankSide final : public RankSide {
     }
   }
 
- private:
   /// Makes the subject in place, since it need not be movable.
   struct Holder {
     explicit Holder(Rank& rank) : subject(make_subject<S>(rank)) {}

@@ -9,6 +9,8 @@ import torch.distributed as dist
 from .catalogue import built_in_rows
 from .collectives import operations_of
 from .errors import Unusable
+from .large import MOST_PARAMETERS_OF_A_SMALL_MODEL
+from .large.on_ranks import release_memory
 from .leaks import LEAK_WORKAROUND
 from .near_misses import module_warnings
 from .operators.function import signature_in
@@ -40,6 +42,11 @@ def description_of(subject: Subject, settings: dict[str, Any]) -> dict[str, Any]
     declare_trainer = subject.hook("declare_trainer")
     trainer = declare_trainer(settings, notes) if declare_trainer else None
     warnings = [note.removeprefix("warning: ") for note in notes if note.startswith("warning: ")]
+    parameters = describe_model(subject.build_own_model) if subject.build_own_model else []
+    is_of_a_type = hasattr(subject.build_own_model, "architecture")
+    is_large = not is_of_a_type and sum(each["size"] for each in parameters) > MOST_PARAMETERS_OF_A_SMALL_MODEL
+    if is_large:
+        release_memory()
     return {
         "versions": versions,
         "notes": notes,
@@ -61,9 +68,10 @@ def description_of(subject: Subject, settings: dict[str, Any]) -> dict[str, Any]
         "contract": getattr(subject.module, "CONTRACT", []),
         "trainer": trainer,
         "compiles": "compile" in settings.get("asked_options", []),
-        "model_is_of_a_type": hasattr(subject.build_own_model, "architecture"),
+        "model_is_of_a_type": is_of_a_type,
+        "model_is_large": is_large,
         "model_is_from_case": bool(settings.get("model_is_from_case")),
-        "parameters": describe_model(subject.build_own_model) if subject.build_own_model else [],
+        "parameters": parameters,
     }
 
 

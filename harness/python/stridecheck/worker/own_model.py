@@ -3,7 +3,7 @@
 import copy
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -17,6 +17,7 @@ from .meshes import whole
 from .model import Model
 from .observation import DTYPES
 from .plan import Plan
+from .training import on_ranks
 
 Build = Callable[[], Any]
 
@@ -158,7 +159,19 @@ def own_state(model: OwnModel, is_start: bool) -> dict[str, Any]:
     return state
 
 
-def with_own_state(reports: Iterable[dict[str, Any]], models: list[OwnModel]) -> Iterator[dict[str, Any]]:
-    """The last of the models is the one in training."""
-    for snapshot, report in enumerate(reports):
-        yield report | own_state(models[-1], is_start=snapshot == 0)
+def train_own_model(
+    plan: Plan, build: Build, engine_class: Any, folder: str, release_memory: Callable[[], None] | None = None
+) -> Iterator[dict[str, Any]]:
+    """Yields this rank's reports. A case that resumes builds a second model, and first lets go of the other."""
+    in_training: list[OwnModel] = []
+
+    def make_own_model(plan: Plan, start: int) -> OwnModel:
+        in_training.clear()
+        if release_memory:
+            release_memory()
+        in_training.append(OwnModel(plan, build, start))
+        return in_training[0]
+
+    for snapshot, report in enumerate(on_ranks(plan, make_own_model, engine_class, folder)):
+        report.update(own_state(in_training[0], is_start=snapshot == 0))
+        yield report

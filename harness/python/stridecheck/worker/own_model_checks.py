@@ -7,6 +7,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from .errors import Unusable
+from .large.tensor_files import content_digest
 from .own_model import Build, OwnModel, built, notes_of_parameters
 from .plan import Plan
 
@@ -14,14 +15,20 @@ SEEDING_REMEDY = "draw only from the default generators of torch, random and num
 
 
 def describe_model(build: Build) -> list[dict[str, Any]]:
-    parts, again = built(build, 0), built(build, 0)
+    """It holds one model at a time, since the driver has yet to see whether several fit the memory."""
+    digests = digests_of(built(build, 0).module)
+    parts = built(build, 0)
     if not any(parameter.requires_grad for parameter in parts.module.parameters()):
         raise Unusable(f"the module of {build.__name__}() has no trainable parameter; unfreeze one")
-    if not all(map(torch.equal, parts.module.parameters(), again.module.parameters())):
+    if digests_of(parts.module) != digests:
         raise Unusable(f"{build.__name__}() gives other weights each time; {SEEDING_REMEDY}")
     if parts.reference is not None:
         require_same_parameters(parts.module, parts.reference)
     return notes_of_parameters(parts.module)
+
+
+def digests_of(module: nn.Module) -> list[str]:
+    return [content_digest(parameter) for parameter in module.parameters()]
 
 
 def require_same_parameters(module: nn.Module, reference: nn.Module) -> None:

@@ -115,6 +115,10 @@ class Plan:
         return self.resume_after is not None
 
     @property
+    def strategy_is_an_fsdp(self) -> bool:
+        return self.strategy in ("fsdp", "fsdp2")
+
+    @property
     def has_inputs(self) -> bool:
         return any(call.x is not None or call.source is not None for batch in batches_of(self) for call in batch)
 
@@ -332,6 +336,17 @@ class TransformerPlan:
 
 
 @dataclass
+class FunctionPlan:
+    """A case of a user's sharded function."""
+
+    device: str
+    mesh: list[Any]
+    inputs: list[dict[str, Any]]
+    outputs: list[str]
+    output_gradients: list[Any]
+
+
+@dataclass
 class Script:
     """What an exported script needs beside its case."""
 
@@ -343,3 +358,24 @@ class Script:
     tolerances: dict[str, Any]
     # The last step that is compared. After it the right result depends on rounding.
     last_step: int
+    # A rank that takes longer counts as hung.
+    seconds: int
+
+
+@dataclass
+class Watch:
+    """One result that a script compares, of a user's own model."""
+
+    step: int
+    # Its key in a report, and its position there if that is a list of tensors.
+    key: str
+    name: str
+    # The allowed error of each watched element, or of a number.
+    bounds: list[float]
+    index: int = 0
+    elements: list[int] = field(default_factory=list)
+    # The largest share by which the whole tensor's change may be too large or too small.
+    slope: float | None = None
+    # A buffer is watched on one rank, and has its right values here.
+    rank: int | None = None
+    values: list[float] | None = None

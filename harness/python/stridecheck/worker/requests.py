@@ -9,13 +9,14 @@ from .catalogue import backend_for
 from .describe import describe
 from .embedding import WholeEmbedding, run_embedding
 from .group import join_group
+from .large.on_ranks import ReportsInFiles, release_memory
 from .leaks import LeakWatch
 from .link import Link
 from .model import make_model
 from .model_sources import model_of_request
 from .observation import Observation
 from .operators.on_ranks import run_program, run_sharded_function
-from .own_model import Build, OwnModel, with_own_state
+from .own_model import train_own_model
 from .parallel.on_ranks import run_transformer
 from .parallel.one_device import train_on_one_device
 from .plan import CollectivePlan, EmbeddingPlan, Plan, ProgramPlan, TransformerPlan
@@ -23,6 +24,7 @@ from .shared_folder import CheckpointFolders, share_folder, sharing_checkpoints
 from .snapshots import observe, one_device_as_rank
 from .storages import run_collectives
 from .subject import Subject, is_reference
+from .tracing.on_ranks import RankTrace
 from .training import on_ranks
 
 
@@ -66,14 +68,15 @@ class Requests:
             return run_program(ProgramPlan(**request["plan"]), self.module.Operators)
         if request["kind"] == "function":
             return run_sharded_function(request["plan"], self.module.sharded)
+        if request.get("on_one_device"):
+            return self.train_on_one_device(request)
+        trace = RankTrace(request["trace"], bool(self.subject.hook("JOB"))) if "trace" in request else None
         if request["kind"] == "transformer":
-            observation = self.train_transformer(TransformerPlan(**request["plan"]), request["on_one_device"])
-        elif request.get("on_one_device"):
-            observation = observe(one_device_as_rank(Plan.read(request["plan"]), make_model, self.rank))
+            observation = self.train_transformer(TransformerPlan(**request["plan"]), trace)
         else:
-            observation = observe(
-                self.train(Plan.read(request["plan"]), model_of_request(request, self.subject.build_own_model))
-            )
+            observation = self.observe_training(request, trace)
+        if trace:
+            trace.add_to(observation, self.link.recorder)
         if self.subject.row:
             # These are about how a user's engine names its results.
             observation.notes.pop("warnings", None)
@@ -81,30 +84,42 @@ class Requests:
             observation.notes["is_bloated"] = True
         return observation
 
-    def on_these_hosts(self, engine: Any, resumes: bool) -> Any:
+    def train_on_one_device(self, request: dict[str, Any]) -> Observation:
+        if request["kind"] == "transformer":
+            return Observation(train_on_one_device(TransformerPlan(**request["plan"])))
+        observation = observe(one_device_as_rank(Plan.read(request["plan"]), make_model, self.rank))
+        observation.notes.pop("warnings", None)
+        return observation
+
+    def prepared(self, engine: Any, resumes: bool, trace: RankTrace | None) -> Any:
+        """The engine's class, with what this case and these hosts need around it."""
+        if trace:
+            engine = trace.traced_engine(engine)
         return sharing_checkpoints(engine, self.link, self.hosts) if resumes and len(set(self.hosts)) > 1 else engine
 
-    def train_transformer(self, plan: TransformerPlan, on_one_device: bool) -> Observation:
-        if on_one_device:
-            return Observation(train_on_one_device(plan))
+    def train_transformer(self, plan: TransformerPlan, trace: RankTrace | None) -> Observation:
         resumes = len(plan.phases) > 1
         folder = self.folders.for_next_case(create=resumes)
-        return run_transformer(plan, self.on_these_hosts(self.subject.parallel.ParallelEngine, resumes), str(folder))
+        return run_transformer(plan, self.prepared(self.subject.parallel.ParallelEngine, resumes, trace), str(folder))
 
-    def train(self, plan: Plan, build_own_model: Build) -> Iterable[dict[str, Any]]:
+    def observe_training(self, request: dict[str, Any], trace: RankTrace | None) -> Observation:
+        if "folder" not in request:
+            return observe(self.train(request, trace))
+        in_files = ReportsInFiles(request["folder"])
+        observation = observe(in_files.without_tensors(self.train(request, trace)))
+        in_files.add_to(observation)
+        return observation
+
+    def train(self, request: dict[str, Any], trace: RankTrace | None) -> Iterable[dict[str, Any]]:
+        plan = Plan.read(request["plan"])
+        build = model_of_request(request, self.subject.build_own_model)
         folder = self.folders.for_next_case(create=plan.resumes)
         if job_class := self.subject.hook("JOB"):
             from .trainers.jobs_of_case import run_jobs
 
             share = functools.partial(share_folder, self.link, self.hosts, folder)
-            return run_jobs(plan, build_own_model, job_class, str(folder), share)
-        engine = self.on_these_hosts(self.module.Engine, plan.resumes)
+            return run_jobs(plan, build, trace.traced_job(job_class) if trace else job_class, str(folder), share)
+        engine = self.prepared(self.module.Engine, plan.resumes, trace)
         if plan.layers:
             return on_ranks(plan, make_model, engine, str(folder))
-        models: list[OwnModel] = []
-
-        def make_own_model(plan: Plan, start: int) -> OwnModel:
-            models.append(OwnModel(plan, build_own_model, start))
-            return models[-1]
-
-        return with_own_state(on_ranks(plan, make_own_model, engine, str(folder)), models)
+        return train_own_model(plan, build, engine, str(folder), release_memory if "folder" in request else None)

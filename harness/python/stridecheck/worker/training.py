@@ -64,8 +64,9 @@ def through_checkpoint(plan: Plan, make_model: MakeModel, engine_class: Any, fol
         yield from map(run.step, before)
         run.engine.save(folder)
         run.close()
+        del run
     else:
-        yield from [{}] * (1 + len(before))
+        yield from ({} for _ in range(1 + len(before)))
     dist.barrier()
     group = first_ranks(plan.worlds[-1])
     if rank < plan.worlds[-1]:
@@ -74,7 +75,7 @@ def through_checkpoint(plan: Plan, make_model: MakeModel, engine_class: Any, fol
         yield from map(run.step, after)
         run.close()
     else:
-        yield from [{}] * len(after)
+        yield from ({} for _ in after)
 
 
 @functools.cache

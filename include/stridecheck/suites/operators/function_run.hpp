@@ -9,6 +9,7 @@
 #include <stridecheck/tensor/autograd_scope.hpp>
 #include <stridecheck/tensor/guarded_tensor.hpp>
 #include <stridecheck/tensor/observation.hpp>
+#include <stridecheck/tensor/probe_trace.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -26,10 +27,15 @@ class FunctionRun {
   static constexpr int on_one_device = -1;
 
   FunctionRun(const Json& request, int rank, at::Device device)
-      : plan_(request.at("plan")), noise_(request.value("noise", Json())), rank_(rank), device_(device) {}
+      : plan_(request.at("plan")),
+        noise_(request.value("noise", Json())),
+        trace_settings_(request.value("trace", Json())),
+        rank_(rank),
+        device_(device) {}
 
   Observation run(const std::function<Tensors(const Tensors&)>& function) {
     const AutogradScope scope;
+    const ProbeTrace trace(trace_settings_);
     Tensors inputs;
     for (const Json& placed : plan_["inputs"])
       inputs.push_back(tensor_of(placed).requires_grad_(placed["needs_gradient"]));
@@ -48,7 +54,7 @@ class FunctionRun {
       if (goes_backward && input.requires_grad())
         seen.tensors["the gradient of " + name] = input.grad().defined() ? input.grad() : at::zeros_like(input);
     }
-    return seen;
+    return ProbeTrace::or_else(std::move(seen));
   }
 
  private:
@@ -87,6 +93,7 @@ class FunctionRun {
 
   const Json& plan_;
   Json noise_;
+  Json trace_settings_;
   int rank_;
   at::Device device_;
   at::Generator generator_;

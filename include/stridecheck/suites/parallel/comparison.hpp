@@ -62,6 +62,8 @@ class ParallelComparison {
   }
 
  private:
+  using Kind = WrongResult::Kind;
+
   [[nodiscard]] const Mesh& mesh_of_step(int step) const { return drawn_.mesh_at(std::max(step - 1, 0)); }
 
   [[nodiscard]] bool some_rank_reports(const std::string& prefix) const {
@@ -95,7 +97,6 @@ class ParallelComparison {
   }
 
   [[nodiscard]] std::optional<Outcome> first_difference(int step) const {
-    const std::string when = step == 0 ? "at the start" : cat("step ", step);
     Judge judge(mesh_of_step(step), observations_);
     for (auto& [what, right] : numbers_before_gradients(step)) {
       if (auto failure = check_numbers(judge, step, what, std::move(right))) return failure;
@@ -106,15 +107,16 @@ class ParallelComparison {
       if (!has_gradients || weight.is_statistic || drawn_.model.is_frozen(weight.name)) continue;
       const Requirement required = requirement(step, "gradient", weight, right_.gradient(step, weight));
       if (const auto difference = judge.check(required))
-        return with_pattern(*difference, when, "gradient of " + weight.name, required.right, {});
+        return with_pattern(*difference, {step, Kind::gradient, weight.name}, required.right, {});
     }
     if (const std::string norm = of_step(step, "gradient norm"); right_.has(norm)) {
       if (auto failure = check_numbers(judge, step, "gradient norm", right_.numbers(norm))) return failure;
     }
     for (const WeightFacts& weight : std::views::reverse(weights_)) {
       const Requirement required = requirement(step, "weight", weight, right_.weight(step, weight));
+      const WrongResult result{step, Kind::weight, weight.name, has_gradients};
       if (const auto difference = judge.check(required))
-        return with_pattern(*difference, when, weight.name, required.right, starting_value(drawn_, weight));
+        return with_pattern(*difference, result, required.right, starting_value(drawn_, weight));
     }
     return std::nullopt;
   }
@@ -137,16 +139,28 @@ class ParallelComparison {
     for (int rank = 0; const auto& seen : observations_) {
       const bool is_reported = seen && seen->tensors.contains(required.name);
       if (const auto difference = is_reported ? judge.check_on(rank, required) : std::nullopt)
-        return difference->outcome(cat("step ", step), what);
+        return outcome_of(*difference, {step, kind_of_number(what), what, reports_gradients(step)});
       ++rank;
     }
     return std::nullopt;
   }
 
+  static Kind kind_of_number(const std::string& what) {
+    if (what == "gradient norm") return Kind::gradient_norm;
+    return what == "skipped" || what == "loss scale" ? Kind::scaler : Kind::loss;
+  }
+
+  static Outcome outcome_of(const Difference& difference, const WrongResult& result) {
+    Outcome outcome = difference.outcome(result.step == 0 ? "at the start" : cat("step ", result.step),
+                                         (result.kind == Kind::gradient ? "gradient of " : "") + result.name);
+    outcome.wrong_result = result;
+    return outcome;
+  }
+
   /// `origin` is a weight's starting value, and is not defined for a gradient.
-  static Outcome with_pattern(const Difference& difference, const std::string& when, const std::string& what,
-                              const RightValues& right, const HostTensor& origin) {
-    Outcome outcome = difference.outcome(when, what);
+  static Outcome with_pattern(const Difference& difference, const WrongResult& result, const RightValues& right,
+                              const HostTensor& origin) {
+    Outcome outcome = outcome_of(difference, result);
     if (!difference.got.defined()) return outcome;
     const auto change = [&](const HostTensor& value) {
       return origin.defined() ? minus(value.numbers(), origin.numbers()) : value.numbers();

@@ -135,8 +135,12 @@ struct ModelSurvey {
   bool runs_with_float32_buffers = false;  ///< It has such buffers, and 16-bit layers take what they give.
   bool runs_with_float32_norms = false;
   std::optional<ArchitectureChoices> architecture{};  ///< For a Hugging Face type. The rest is of its smallest config.
+  bool is_large = false;      ///< Its cases are kept short, since each pass takes a noticeable time.
+  bool tries_float16 = true;  ///< If not, float16 would be too slow, and is drawn only where a config pins it.
 
   static void members(auto& self, auto& visit) {
+    visit("is_large", self.is_large);
+    visit("tries_float16", self.tries_float16);
     visit("largest_gradient", self.largest_gradient, {0, 0x1p128});
     visit("largest_loss_factor", self.largest_loss_factor, {0, 0x1p128});
     visit("runs_under_autocast", self.runs_under_autocast);

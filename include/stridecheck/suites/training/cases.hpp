@@ -75,6 +75,10 @@ struct TrainingCases {
     const auto spec = read_spec(declared);
     for (const Condition& lacked : spec->lacks) lines.push_back(condition_text(lacked));
     for (const std::string& option : spec->absent_options) lines.push_back(option);
+    const ModelSurvey survey = subject_of(declared).own_model.value_or(ModelSurvey{});
+    if (survey.is_large) lines.emplace_back("more than two steps or micro-batches, since the model is large");
+    if (!survey.tries_float16 && spec->pinned.empty())
+      lines.emplace_back("float16, which is slow for a large model on the CPU");
     return lines;
   }
 

@@ -37,19 +37,23 @@ class SnapshotComparison {
     if (snapshot_ > 0) check_step();
     for (std::size_t place = 0; place < model_.parameters.size() && !first_; ++place) check_weight(place);
     for (std::size_t index = 0; index < model_.buffers.size() && !first_; ++index)
-      record(judge_.check(right_.buffer(snapshot_, index)), cat("buffer ", index));
+      record(judge_.check(right_.buffer(snapshot_, index)), Kind::buffer, cat(index));
     for (const int rank : returned_) check_own_buffers(rank);
     return first_;
   }
 
  private:
+  using Kind = WrongResult::Kind;
+
   [[nodiscard]] const Json& report_of(int rank) const { return results_.report_of(rank, snapshot_); }
   [[nodiscard]] bool is_skipped() const { return right_.report(snapshot_).at("skipped") == true; }
   [[nodiscard]] std::size_t share_of(int rank) const { return static_cast<std::size_t>(mesh_.data_index(rank)); }
 
-  void record(const std::optional<Difference>& difference, const std::string& what) {
-    if (difference && !first_)
-      first_ = difference->outcome(snapshot_ == 0 ? "after initialisation" : cat("step ", snapshot_), what);
+  void record(const std::optional<Difference>& difference, Kind kind, const std::string& name) {
+    if (!difference || first_) return;
+    const char* prefix = kind == Kind::gradient ? "gradient of " : kind == Kind::buffer ? "buffer " : "";
+    first_ = difference->outcome(snapshot_ == 0 ? "after initialisation" : cat("step ", snapshot_), prefix + name);
+    first_->wrong_result = {static_cast<int>(snapshot_), kind, name, has_right_gradients_};
   }
 
   /// `stored` is the tensor whose rounding blurs the change.
@@ -59,7 +63,8 @@ class SnapshotComparison {
       const double of_storing = std::abs(stored.number(index++)) * unit_roundoff(stored.dtype());
       change.rounding.push_back(2 * (of_storing + std::abs(right) * roundoff));
     }
-    change.rows = stored.shape().empty() ? 1 : stored.shape().front();
+    const bool has_rows = !stored.shape().empty() && !model_.parameters[place].excerpt;
+    change.rows = has_rows ? stored.shape().front() : 1;
     change.terms = right_.terms(snapshot_, place);
     if (std::string pattern = pattern_of(change); !pattern.empty()) first_->details.push_back(std::move(pattern));
   }
@@ -70,10 +75,11 @@ class SnapshotComparison {
     const HostObservations with_gradients = results_.with_gradients(snapshot_);
     Judge judge(mesh_, with_gradients);
     for (std::size_t place = 0; place < model_.parameters.size() && !first_; ++place) check_gradient(judge, place);
+    has_right_gradients_ = std::ranges::any_of(with_gradients, [](const auto& seen) { return seen.has_value(); });
     for (const int rank : returned_) {
       if (first_ || !report_of(rank).contains("gradient_norm")) continue;
       const HostTensor norm = HostTensor::of_numbers({}, {report_of(rank)["gradient_norm"].get<double>()});
-      record(judge_.check_value(rank, norm, right_.gradient_norm(snapshot_)), "gradient norm");
+      record(judge_.check_value(rank, norm, right_.gradient_norm(snapshot_)), Kind::gradient_norm, "gradient norm");
     }
   }
 
@@ -101,7 +107,7 @@ class SnapshotComparison {
       const Shape shape{std::ssize(losses)};
       record(
           judge_.check_value(rank, HostTensor::of_numbers(shape, std::move(losses)), right_.losses(snapshot_, share)),
-          model_.is_joined ? "the mean of all ranks' losses" : "losses");
+          Kind::loss, model_.is_joined ? "the mean of all ranks' losses" : "losses");
     }
     for (const double loss : reported_losses(rank, "loss")) check_single_loss(rank, share, loss);
     const Json& report = report_of(rank);
@@ -109,7 +115,7 @@ class SnapshotComparison {
       if (!report.contains(item.key()) || report[item.key()] == item.value()) continue;
       std::string what = item.key();
       std::ranges::replace(what, '_', ' ');
-      record(Difference{rank, cat("got ", report[item.key()], ", expected ", item.value())}, what);
+      record(Difference{rank, cat("got ", report[item.key()], ", expected ", item.value())}, Kind::scaler, what);
     }
   }
 
@@ -122,13 +128,13 @@ class SnapshotComparison {
     if (is_loss_summary(got, by_share, own_share)) return;
     const Numbers losses = right_.losses(snapshot_, own_share).value.numbers();
     record(Difference{rank, cat("got ", got, ", which is not the mean, the sum or the last of ", bracketed(losses))},
-           "loss");
+           Kind::loss, "loss");
   }
 
   void check_gradient(Judge& judge, std::size_t place) {
     const Requirement required = results_.placed(right_.gradient(snapshot_, place), snapshot_, place);
     const std::optional<Difference> difference = judge.check(required);
-    record(difference, "gradient of " + model_.parameters[place].name);
+    record(difference, Kind::gradient, model_.parameters[place].name);
     if (difference && difference->got.defined())
       add_pattern({"gradient", difference->got.numbers(), required.right.value.numbers()}, required.right.value, place);
   }
@@ -140,7 +146,7 @@ class SnapshotComparison {
   void check_weight(std::size_t place) {
     const Requirement required = results_.placed(right_.weight(snapshot_, place), snapshot_, place);
     const auto difference = judge_.check(required);
-    record(difference, model_.parameters[place].name);
+    record(difference, Kind::weight, model_.parameters[place].name);
     if (difference && difference->got.defined() && snapshot_ > 0) {
       const HostTensor right_before = right_.plain_weight(snapshot_ - 1, place);
       const HostTensor got_before = whole_weight(snapshot_ - 1, place).tensor;
@@ -161,8 +167,9 @@ class SnapshotComparison {
     const Copy weight = whole_weight(snapshot_, place);
     const Copy other = whole_weight(other_snapshot, other_place);
     if (!weight.tensor.defined() || !other.tensor.defined()) return;
-    if (const auto difference = judge_.check_value(weight.rank, weight.tensor, {other.tensor}))
-      record(Difference{weight.rank, problem, difference->lines}, model_.parameters[place].name);
+    const RightValues right{.value = other.tensor, .excerpt = model_.parameters[place].excerpt};
+    if (const auto difference = judge_.check_value(weight.rank, weight.tensor, right))
+      record(Difference{weight.rank, problem, difference->lines}, Kind::weight, model_.parameters[place].name);
   }
 
   /// A rank reports no buffers if its engine trains a copy of the module.
@@ -170,7 +177,7 @@ class SnapshotComparison {
     const std::vector<std::string> names = right_.own_buffer_names(snapshot_);
     if (first_ || names.empty() || !report_of(rank).value("has_buffers", false)) return;
     for (std::size_t index = 0; index < names.size() && !first_; ++index)
-      record(judge_.check_on(rank, right_.own_buffer(snapshot_, share_of(rank), index)), "buffer " + names[index]);
+      record(judge_.check_on(rank, right_.own_buffer(snapshot_, share_of(rank), index)), Kind::buffer, names[index]);
   }
 
   const TrainingCase& drawn_;
@@ -181,6 +188,7 @@ class SnapshotComparison {
   Mesh mesh_;
   Judge judge_;
   std::vector<int> returned_;
+  bool has_right_gradients_ = false;
   std::optional<Outcome> first_;
 };
 

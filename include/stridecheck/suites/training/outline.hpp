@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <stridecheck/judge/bounds.hpp>
 #include <stridecheck/judge/judge.hpp>
@@ -22,6 +23,7 @@ struct ParameterOutline {
   bool frozen = false;
   int group = 0;
   std::string family = name;  ///< Its name in a run's sensitivity, which must mean the same in every case.
+  std::shared_ptr<const Excerpt> excerpt{};  ///< In a large model, the elements of it that the judge gets.
 };
 
 /// What the judge must know of a model, whether it is generated or the user's own.
@@ -88,6 +90,7 @@ class TrainingRequirements {
       right = runs_.within_rounding(name, weight.dtype());
       add_slope_check(right, name, {});
     }
+    right.excerpt = model_.parameters[place].excerpt;
     return {.name = name, .right = std::move(right), .absent_is_zero = true, .in_real_numbers = true};
   }
 
@@ -100,6 +103,7 @@ class TrainingRequirements {
     for (std::size_t step = 1; step < snapshot; ++step) earlier.push_back(observed_name(step, "weight", place));
     RightValues right = is_exact ? RightValues{value} : runs_.within_rounding(name, value.dtype(), earlier);
     if (!is_exact) add_slope_check(right, name, plain_weight(0, place));
+    right.excerpt = parameter.excerpt;
     return {.name = name,
             .right = std::move(right),
             .dtypes = {parameter.dtype.value_or(value.dtype())},

@@ -3,7 +3,9 @@
 A script is the case's data as literals, and the top-level definitions that the case reaches, copied line by
 line. A table loses the rows that the case does not use, and a function the `if` statements that do nothing in it.
 
-    script.py    what goes into the script of each kind of case
+    script.py    puts a script together
+    checks.py    what goes into the script of each kind of case
+    own_code.py  the user's own files, which are copied whole
     source.py    a file as a list of top-level statements
     linker.py    gathers the statements that a script needs
     branches.py  which branches the case cannot reach

@@ -78,6 +78,18 @@ def statement_of(node: ast.stmt, text: str) -> Statement:
     return Statement(node, text, binds, uses, free)
 
 
+def with_imports_hoisted(source: str) -> str:
+    """A function may import another file late, to spare those who lack a package. A script links that as any other."""
+    module = ast.parse(source)
+    late = [node for node in ast.walk(module) if isinstance(node, ast.ImportFrom) and node.level and node.col_offset]
+    lines = source.split("\n")
+    for node in sorted(late, key=lambda each: -each.lineno):
+        first, last = node.lineno - 1, node.end_lineno or node.lineno
+        first -= lines[first - 1].lstrip().startswith("#")
+        del lines[first : last + (not lines[last].strip())]
+    return "\n".join([*lines, *dict.fromkeys(map(ast.unparse, late))])
+
+
 def statements_of(source: str) -> list[Statement]:
     """An import of several names becomes one statement for each. The docstring is left out."""
     module = ast.parse(source)
@@ -108,7 +120,7 @@ class SourceFile:
     def __init__(self, path: Path, source: str | None = None) -> None:
         """`path` also says where relative imports start from."""
         self.path = path
-        self.statements = statements_of(path.read_text(encoding="utf-8") if source is None else source)
+        self.statements = statements_of(source or with_imports_hoisted(path.read_text(encoding="utf-8")))
 
     def binders(self, name: str) -> list[Statement]:
         return [statement for statement in self.statements if name in statement.binds]

@@ -25,9 +25,9 @@ def losses_of_step(plan: TransformerPlan, model: Stack, step: dict[str, Any]) ->
     return seen
 
 
-def train_on_one_device(plan: TransformerPlan) -> dict[str, torch.Tensor]:
+def train_on_one_device(plan: TransformerPlan, model: Stack | None = None) -> dict[str, torch.Tensor]:
     """It computes in float32, whatever the case's dtype."""
-    model = make_transformer(plan)
+    model = model or make_transformer(plan)
     optimizer = model.optimizer(model.parameters())
     weights = model.named_weights()
     named = {f"step 0 weight {name}": weight.detach().clone() for name, weight in weights.items()}

@@ -1,13 +1,38 @@
 """Which features of generated models a user's model has. With these a catalogued fault can explain its findings."""
 
+from typing import Any
+
+import torch
 from torch import nn
+
+from ..own_model import OwnModel
+from .weighting import facts_of_count
 
 # For each place, whether one batch gave it a gradient.
 Use = tuple[bool, ...]
 
 
-def facts_of(module: nn.Module, places: list[nn.Parameter], uses: list[Use]) -> list[str]:
-    return facts_of_parameters(module) + facts_of_use(places, uses)
+def facts_of(model: OwnModel, uses: list[Use], weighting: str) -> list[str]:
+    facts = facts_of_parameters(model.layers[0]) + facts_of_use(model.places(), uses)
+    return facts + (facts_of_count(model) if weighting == "promised" else [])
+
+
+def facts_of_forward_passes(model: OwnModel) -> list[str]:
+    """A checkpoint may hide its parameters from the graph, so only a difference between batches counts."""
+    batches = [0, *(batch for step in model.plan.steps for of_share in step for batch in of_share)]
+    return ["unused"] if len({parameters_in_graph(model(batch)) for batch in batches}) > 1 else []
+
+
+def parameters_in_graph(loss: torch.Tensor) -> frozenset[int]:
+    seen: set[Any] = set()
+    waiting: list[Any] = [loss.grad_fn]
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    leaves = [node.variable for node in seen if hasattr(node, "variable")]
+    return frozenset(id(leaf) for leaf in leaves if isinstance(leaf, nn.Parameter))
 
 
 def facts_of_parameters(module: nn.Module) -> list[str]:

@@ -78,10 +78,12 @@ class OwnPerturbedRun(PerturbedRun):
                 amplitude = sizes * (roundoff * ROUNDINGS_BEFORE_ADAM) + 4 * underflow.abs()
                 self.amplitudes_before_adam[weight] = amplitude / (self.scale.value * shares)
 
-    def norm_of(self, gradients: ByWeight) -> torch.Tensor:
+    def rounding_of_norm(self) -> float:
         """An engine may take the norm in the gradients' dtype, and clipping then passes its error on to them all."""
-        rounding = max(relative_rounding(dtype) for weight in self.weights for dtype in weight.gradient_dtypes)
-        return super().norm_of(gradients) * (1 + self.direction * rounding / 2)
+        return max(relative_rounding(dtype) for weight in self.weights for dtype in weight.gradient_dtypes) / 2
+
+    def norm_of(self, gradients: ByWeight) -> torch.Tensor:
+        return super().norm_of(gradients) * (1 + self.direction * self.rounding_of_norm())
 
     def clipped(self, weight: Weight, gradient: torch.Tensor, clipping: torch.Tensor) -> torch.Tensor:
         if weight in self.amplitudes_before_adam:

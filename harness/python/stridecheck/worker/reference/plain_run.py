@@ -16,7 +16,6 @@ from .precision import largest_magnitudes
 from .run import Run
 from .sums import ByWeight, StepSums
 from .weight import Weight
-from .weighting import facts_of_count
 
 # A generated model's weights start within 1. Far beyond that a softmax is a step function, and no sample of roundings
 # bounds the next step.
@@ -46,9 +45,7 @@ class PlainRun(Run):
     def train(self) -> Observation:
         observation = super().train()
         if not self.is_generated:
-            observation.notes["facts"] = facts_of(self.model.layers[0], self.model.places(), self.uses)
-            if self.weighting == "promised":
-                observation.notes["facts"] += facts_of_count(self.model)
+            observation.notes["facts"] = facts_of(self.model, self.uses, self.weighting)
         return observation
 
     def take_step(self, step: int) -> bool:

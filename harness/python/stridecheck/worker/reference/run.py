@@ -9,6 +9,7 @@ these rules:
 """
 
 import abc
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
@@ -51,7 +52,7 @@ class Run(abc.ABC):
             self.set_up_own_model(build_own_model, request.get("is_joined", False), request.get("weighting", "fixed"))
         else:
             raise ValueError("the plan has no layers, and there is no --model to take their place")
-        self.places = weights_by_place(plan, self.model.places())
+        self.places = weights_by_place(self.model.places(), self.make_weight)
         self.weights = list(dict.fromkeys(self.places))
         # These are the engine's weights before each step but the first.
         self.starting_points = read_weights(self.places, attached, request.get("starting_points", 0))
@@ -59,13 +60,21 @@ class Run(abc.ABC):
         self.uses: list[Use] = []
         self.scale = LossScale(plan)
         self.optimizer_steps = 0
+        # A trace puts its own context here. It is given the step, the data index and the micro-batch.
+        self.around_batch: Callable[[int, int, int], AbstractContextManager[object]] = lambda *_: nullcontext()
 
     def read_plan(self, request: dict[str, Any]) -> Plan:
         return Plan.read(request["plan"])
 
+    def own_reference(self, build: Build) -> OwnReference:
+        return OwnReference(self.plan, build, 0)
+
+    def make_weight(self, place: int, parameter: torch.nn.Parameter) -> Weight:
+        return Weight(self.plan, parameter, self.plan.groups[place])
+
     def set_up_own_model(self, build: Build, is_joined: bool, weighting: str) -> None:
         plan = self.plan
-        self.model = OwnReference(plan, build, 0)
+        self.model = self.own_reference(build)
         self.weighting = weighting
         weigh_batches(self.model, weighting)
         if is_joined:
@@ -73,6 +82,7 @@ class Run(abc.ABC):
             plan.steps = [[list(zip(*by_share, strict=True))] for by_share in plan.steps]
         self.buffers = BuffersByShare(self.model.layers[0], len(plan.steps[0]))
         self.observation.notes |= {"buffers": [], "digests": [], "parameters": self.model.parameter_notes}
+        self.observation.notes["is_the_engines_module"] = self.model.is_the_engines_module
 
     def generated_arithmetic(self) -> AbstractContextManager[object]:
         """Makes a generated model compute as this run needs."""
@@ -100,6 +110,11 @@ class Run(abc.ABC):
             parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
 
     def train(self) -> Observation:
+        self.report(self.by_place("weight", self.visible_weights()), skipped=False)
+        self.run_steps()
+        return self.observation
+
+    def run_steps(self) -> None:
         with ExitStack() as settings:
             if self.plan.device == "cuda":
                 # cuDNN is off, as in the ranks, because its convolutions are not exact on integers.
@@ -108,11 +123,9 @@ class Run(abc.ABC):
                 # This turns TF32 off. A user's model keeps the user's choice, because the ranks do too.
                 torch.set_float32_matmul_precision("highest")
                 settings.enter_context(self.generated_arithmetic())
-            self.report(self.by_place("weight", self.visible_weights()), skipped=False)
             for step in range(self.step_count):
                 if not self.take_step(step):
                     break
-        return self.observation
 
     def starting_point(self, step: int, weight: Weight) -> torch.Tensor:
         """The value at which the step's gradient is taken."""
@@ -132,7 +145,10 @@ class Run(abc.ABC):
         for data_index, batches in enumerate(self.plan.steps[step]):
             for micro_batch, batch in enumerate(batches):
                 self.before_batch(step, is_first_of_step=data_index == 0 and micro_batch == 0)
-                with self.buffers.of_share(data_index) if self.buffers else nullcontext():
+                with (
+                    self.buffers.of_share(data_index) if self.buffers else nullcontext(),
+                    self.around_batch(step, data_index, micro_batch),
+                ):
                     loss, terms = self.run_batch(batch, self.scale.value)
                 sums.add_batch(data_index, loss, terms)
                 self.uses.append(tuple(weight in terms for weight in self.places))

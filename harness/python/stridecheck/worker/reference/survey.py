@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import tempfile
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,10 +21,10 @@ from .buffers import buffers_restored
 from .facts import facts_of
 from .own_reference import JOINING_REMEDY, OwnReference
 from .precision import largest_magnitude
-from .weighting import facts_of_count, weighs_by_targets
+from .weighting import weighs_by_targets
 
 BATCHES = range(16)
-PAIRS_OF_BATCHES = [(0, 1), (2, 3), (4, 5), (6, 7)]
+BATCHES_OF_A_LARGE_MODEL = 4
 HALF_DTYPES = ("float16", "bfloat16")
 
 # A case's loss factor is this far below the first that overflows here, since its batches and weights are others.
@@ -53,59 +55,71 @@ def calls_collectives(plan: Plan, build: Build) -> bool:
     return are_called
 
 
-def survey(plan: Plan, build: Build, is_joined: bool, weighting: str) -> dict[str, Any]:
+def survey(plan: Plan, build: Build, is_joined: bool, weighting: str, is_large: bool) -> dict[str, Any]:
     # One joined batch would get other random numbers than the ranks do.
     architecture, notes = choices_of(build, draws_rates=not is_joined)
     require_repeatable(plan, build)
     model = OwnReference(plan, build, 0)
+    batches = BATCHES[:BATCHES_OF_A_LARGE_MODEL] if is_large else BATCHES
     sizes, uses = [], []
-    for batch in BATCHES:
+    for batch in batches:
         gradients = gradients_of(model, batch)
         sizes.append(largest_of(gradients))
         uses.append(tuple(gradient is not None for gradient in gradients))
     largest = max((size for size in sizes if 0 < size < math.inf), default=1)
-    module = model.layers[0]
     if is_joined:
-        require_joinable(model)
+        require_joinable(model, batches)
     is_weighted = weighs_by_targets(model, weighting)
     reference = "joined" if is_joined else "per-rank"
+    # Most processors have no float16 arithmetic, and PyTorch's stand-in is twenty times as slow as float32.
+    tries_float16 = not is_large or plan.device != "cpu"
     return {
         "reference": "each step's batches as one, weighted by their targets" if is_weighted else reference,
         "for_draws": {
             "architecture": architecture,
+            "is_large": is_large,
+            "tries_float16": tries_float16,
             "largest_gradient": largest,
-            "largest_loss_factor": largest_loss_factor(plan, build, largest),
-            "runs_under_autocast": all(runs_with(plan, build, autocast_dtype=dtype) for dtype in HALF_DTYPES),
-            "runs_with_float32_buffers": bool(tables_of(module)) and runs_in_16_bits(plan, build, float32_buffers=True),
-            "runs_with_float32_norms": bool(norms_of(module)) and runs_in_16_bits(plan, build, float32_norms=True),
+            "largest_loss_factor": largest_loss_factor(plan, build, largest, batches[:4] if tries_float16 else []),
+            **mixed_dtypes_of(model, HALF_DTYPES if tries_float16 else ("bfloat16",)),
         },
-        "facts": facts_of(module, model.places(), uses) + (facts_of_count(model) if weighting == "promised" else []),
+        "facts": facts_of(model, uses, weighting),
         "notes": notes,
-        "distance_to_joined": None if is_joined or is_weighted else distance_to_joined(model),
+        "distance_to_joined": None if is_joined or is_weighted else distance_to_joined(model, batches),
+        "temporary_folder": tempfile.gettempdir(),
     }
 
 
-def runs_with(plan: Plan, build: Build, **settings: Any) -> bool:
+def mixed_dtypes_of(model: OwnReference, dtypes: Sequence[str]) -> dict[str, bool]:
+    def runs_in_16_bits(**settings: Any) -> bool:
+        return all(runs_with(model, dtype=dtype, **settings) for dtype in dtypes)
+
+    return {
+        "runs_under_autocast": all(runs_with(model, autocast_dtype=dtype) for dtype in dtypes),
+        "runs_with_float32_buffers": bool(tables_of(model.layers[0])) and runs_in_16_bits(float32_buffers=True),
+        "runs_with_float32_norms": bool(norms_of(model.layers[0])) and runs_in_16_bits(float32_norms=True),
+    }
+
+
+def runs_with(model: OwnReference, **settings: Any) -> bool:
     """A model may well refuse to mix dtypes, with any kind of error. Its users then do not mix them either."""
     try:
-        for model_class in (OwnModel, OwnReference):
-            gradients_of(model_class(dataclasses.replace(plan, **settings), build, 0), 0)
+        for model_class in [OwnModel] if model.is_the_engines_module else [OwnModel, OwnReference]:
+            gradients_of(model_class(dataclasses.replace(model.plan, **settings), model.build, 0), 0)
     except Exception:
         return False
     return True
 
 
-def runs_in_16_bits(plan: Plan, build: Build, **settings: Any) -> bool:
-    return all(runs_with(plan, build, dtype=dtype, **settings) for dtype in HALF_DTYPES)
-
-
-def largest_loss_factor(plan: Plan, build: Build, largest_gradient: float) -> float:
+def largest_loss_factor(plan: Plan, build: Build, largest_gradient: float, batches: Sequence[int]) -> float:
     """The gradient of an activation may be far larger than any parameter's, so the factor is tried in float16."""
     factor: float = 2.0 ** math.floor(math.log2(2**15 / largest_gradient))
+    if not batches:
+        return factor / OVERFLOW_MARGIN
     # A model that cannot run in float16 says so in its first such case.
     with contextlib.suppress(Exception):
         model = OwnReference(dataclasses.replace(plan, dtype="float16"), build, 0)
-        for batch in BATCHES[:4]:
+        for batch in batches:
             while factor > OVERFLOW_MARGIN and largest_of(gradients_of(model, batch, factor)) == math.inf:
                 factor /= 2
     return factor / OVERFLOW_MARGIN
@@ -122,16 +136,16 @@ def draws_random_numbers(model: OwnReference) -> bool:
     return not all(is_same_loss(*pair, model.plan) for pair in itertools.pairwise(losses))
 
 
-def require_joinable(model: OwnReference) -> None:
+def require_joinable(model: OwnReference, batches: Sequence[int]) -> None:
     if draws_random_numbers(model):
         raise Unusable(
             "the model draws random numbers, and one joined batch would get other ones than the ranks do; "
             f"set every dropout rate to 0, {JOINING_REMEDY}"
         )
-    gradients_of(model, tuple(BATCHES))
+    gradients_of(model, tuple(batches))
 
 
-def distance_to_joined(model: OwnReference) -> float | None:
+def distance_to_joined(model: OwnReference, batches: Sequence[int]) -> float | None:
     """How far the mean of two batches' gradients is from the gradient of both as one, as a share of the latter."""
 
     def flat_gradient(batch: Any) -> torch.Tensor:
@@ -145,7 +159,8 @@ def distance_to_joined(model: OwnReference) -> float | None:
         if draws_random_numbers(model):
             return None
     distances = []
-    for first, second in PAIRS_OF_BATCHES:
+    for first in batches[: len(batches) // 2 : 2]:
+        second = first + 1
         try:
             of_joined = flat_gradient((first, second))
         except Exception:

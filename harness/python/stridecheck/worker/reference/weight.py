@@ -1,5 +1,7 @@
 """A parameter as a training run holds it."""
 
+from collections.abc import Callable
+
 import torch
 from torch import nn
 
@@ -15,7 +17,7 @@ class Weight:
     """
 
     def __init__(self, plan: Plan, parameter: nn.Parameter, group: int) -> None:
-        start = real_view(parameter.detach())
+        start = self.values_of(parameter.detach())
         self.parameter = parameter
         self.dtype = start.dtype
         self.compute_dtype: torch.dtype = getattr(torch, plan.autocast_dtype) if plan.autocast_dtype else self.dtype
@@ -27,6 +29,10 @@ class Weight:
         self.learning_rate = plan.learning_rates[group]
         self.optimizer = PlainOptimizer(plan)
 
+    def values_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        """What the run follows of a tensor in the parameter's shape."""
+        return real_view(tensor)
+
     def load(self, value: torch.Tensor) -> None:
         """Gives the module this value to compute with."""
         real_view(self.parameter.data).copy_(value)
@@ -35,7 +41,7 @@ class Weight:
         """Removes what the backward pass left, and returns it as a dense tensor."""
         gradient = self.parameter.grad
         self.parameter.grad = None
-        return None if gradient is None else real_view(gradient.to_dense())
+        return None if gradient is None else self.values_of(gradient.to_dense())
 
 
 def read_weights(places: list[Weight], attached: memoryview, count: int) -> list[dict[Weight, torch.Tensor]]:
@@ -50,10 +56,12 @@ def read_weights(places: list[Weight], attached: memoryview, count: int) -> list
     return all_values
 
 
-def weights_by_place(plan: Plan, parameters: list[nn.Parameter]) -> list[Weight]:
+def weights_by_place(
+    parameters: list[nn.Parameter], make_weight: Callable[[int, nn.Parameter], Weight]
+) -> list[Weight]:
     """Tied places hold the same object."""
     weights: dict[nn.Parameter, Weight] = {}
-    for parameter, group in zip(parameters, plan.groups, strict=True):
+    for place, parameter in enumerate(parameters):
         if parameter not in weights:
-            weights[parameter] = Weight(plan, parameter, group)
+            weights[parameter] = make_weight(place, parameter)
     return [weights[parameter] for parameter in parameters]

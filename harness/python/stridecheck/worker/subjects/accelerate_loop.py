@@ -54,7 +54,7 @@ class AccelerateJob(AcceleratedJob):
                 gradient_clipping=plan.clip,
                 zero3_init_flag=self.options.get("stage") == 3,
             )
-        if plan.strategy in ("fsdp", "fsdp2"):
+        if plan.strategy_is_an_fsdp:
             keys = self.fsdp_settings()
             os.environ["FSDP_CPU_RAM_EFFICIENT_LOADING"] = str(keys["cpu_ram_efficient_loading"])
             keys["fsdp_version"] = keys.pop("version")

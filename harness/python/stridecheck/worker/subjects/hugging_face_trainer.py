@@ -91,7 +91,7 @@ class TrainerJob(AcceleratedJob):
         settings: dict[str, Any] = {}
         if plan.strategy == "deepspeed":
             settings["deepspeed"] = self.deepspeed_config()
-        if plan.strategy in ("fsdp", "fsdp2"):
+        if plan.strategy_is_an_fsdp:
             settings |= {"fsdp": True, "fsdp_config": self.fsdp_settings()}
         if plan.strategy == "ddp" and plan.may_leave_out_parameters:
             settings["ddp_find_unused_parameters"] = True

@@ -1,7 +1,7 @@
 """One run of a training script, from building the model to its last step."""
 
 import abc
-import dataclasses
+import copy
 from typing import Any
 
 import torch
@@ -21,6 +21,12 @@ from .epochs import Epochs
 from .trained_module import SEED_KEY, SeedHooks, WithLoss
 
 
+def with_autocast(plan: Plan, dtype: str | None) -> Plan:
+    changed = copy.copy(plan)
+    changed.autocast_dtype = dtype
+    return changed
+
+
 class Job(abc.ABC):
     """It trains the steps from `first_step` up to `last_step`.
 
@@ -30,8 +36,8 @@ class Job(abc.ABC):
 
     def __init__(self, plan: Plan, build: Build, folder: str, first_step: int, last_step: int) -> None:
         # Autocast is the trainer's affair, so the model must not enter it too.
-        self.model = OwnModel(dataclasses.replace(plan, autocast_dtype=None), build, 0)
-        self.plan = dataclasses.replace(self.model.plan, autocast_dtype=plan.autocast_dtype)
+        self.model = OwnModel(with_autocast(plan, None), build, 0)
+        self.plan = with_autocast(self.model.plan, plan.autocast_dtype)
         self.options = plan.options
         self.folder = folder
         self.steps_done = first_step
@@ -57,7 +63,7 @@ class Job(abc.ABC):
             from .pretrained import loaded_again
 
             self.model.layers[0] = cast(loaded_again(self.model.layers[0]), self.model.plan)
-        if self.plan.strategy in ("fsdp", "fsdp2") and self.plan.keeps_masters:
+        if self.plan.strategy_is_an_fsdp and self.plan.keeps_masters:
             widen(self.model)
         if "compile" in self.options:
             compile_layers(self.model, self.options["compile"])

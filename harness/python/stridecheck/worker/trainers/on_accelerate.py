@@ -34,7 +34,7 @@ class AcceleratedJob(Job):
 
     def launched(self) -> contextlib.AbstractContextManager[Any]:
         """It sets the variables that `accelerate launch` would, and lets the CPU stand in for an accelerator."""
-        if self.plan.strategy in ("fsdp", "fsdp2"):
+        if self.plan.strategy_is_an_fsdp:
             os.environ["ACCELERATE_USE_FSDP"] = "true"
         if self.plan.device == "cpu" and not self.uses_cpu_mode():
             os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"

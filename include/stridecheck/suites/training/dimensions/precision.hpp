@@ -7,6 +7,7 @@
 #include <stridecheck/suites/training/dimensions/dimension.hpp>
 #include <stridecheck/suites/training/exactness.hpp>
 #include <stridecheck/suites/training/scaling.hpp>
+#include <vector>
 
 namespace stridecheck::detail {
 
@@ -27,6 +28,10 @@ inline void change_to_float16(TrainingCase& drawn) {
   for (Step& step : drawn.steps) step.loss_factor = std::min(step.loss_factor, largest_loss_factor(drawn));
 }
 
+inline bool tries_float16(const TrainingCase& drawn) {
+  return !drawn.subject.own_model || drawn.subject.own_model->tries_float16;
+}
+
 inline constexpr Dimension compute_dtype_dimension{
     .name = "dtype",
     .draw =
@@ -34,7 +39,9 @@ inline constexpr Dimension compute_dtype_dimension{
           // Few cases are run of the user's own model, and nearly everyone trains in 16 bits.
           const bool has_16_bits =
               draw.drawn.subject.own_model ? draw.choices.percent(75) : draw.leaning("loss-scaling", 70, 50);
-          draw.drawn.dtype = draw.maybe_one_of(draw.spec.compute_dtypes, has_16_bits).value_or(Dtype::float32);
+          std::vector<Dtype> dtypes = draw.spec.compute_dtypes;
+          if (!tries_float16(draw.drawn)) std::erase(dtypes, Dtype::float16);
+          draw.drawn.dtype = draw.maybe_one_of(dtypes, has_16_bits).value_or(Dtype::float32);
         },
     .normalise =
         [](TrainingCase& c) {
@@ -46,7 +53,7 @@ inline constexpr Dimension compute_dtype_dimension{
           features.add(drawn.dtype != Dtype::float32, "half_precision",
                        [](TrainingCase& c) { c.dtype = Dtype::float32; });
           features.add(drawn.dtype == Dtype::float16, "float16", [](TrainingCase& c) { c.dtype = Dtype::bfloat16; });
-          features.add(drawn.dtype == Dtype::bfloat16, "bfloat16", change_to_float16);
+          features.add(drawn.dtype == Dtype::bfloat16 && tries_float16(drawn), "bfloat16", change_to_float16);
         },
     .lacks =
         [](const EngineSpec& spec, Conditions& lacked) {

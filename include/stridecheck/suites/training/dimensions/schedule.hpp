@@ -11,12 +11,24 @@
 
 namespace stridecheck::detail {
 
+/// Two steps of two micro-batches show what is carried over between either.
+inline constexpr int most_repeats_of_large_model = 2;
+
+inline bool trains_large_model(const TrainingCase& drawn) {
+  return drawn.subject.own_model && drawn.subject.own_model->is_large;
+}
+
+inline int longest_window(const TrainingCase& drawn) {
+  return trains_large_model(drawn) ? most_repeats_of_large_model : 4;
+}
+
 inline constexpr Dimension accumulation_dimension{
     .name = "accumulation",
     .draw =
         [](TrainingDraw& draw) {
+          const int longest = longest_window(draw.drawn);
           draw.drawn.accumulation =
-              draw.aims_at_exact ? draw.choices.pick({1, 1, 2, 2, 4}) : draw.choices.between(1, 4);
+              draw.aims_at_exact ? draw.choices.pick({1, 1, 2, 2, longest}) : draw.choices.between(1, longest);
         },
     .features =
         [](TrainingFeatures& features, const TrainingCase& drawn) {
@@ -76,10 +88,11 @@ inline void draw_schedule(TrainingDraw& draw) {
   // A trainer has a short window only at the end of an epoch, which few of the drawn ones can be.
   const bool sets_windows = choices.percent(draw.drawn.subject.strategy.empty() ? 20 : 70);
   // Each step of the user's own model is costly, and a loss scale needs more steps to move.
-  const std::size_t most_steps = trains_own_model(drawn) ? 3 : drawn.scaling ? 6 : 4;
+  std::size_t most_steps = trains_own_model(drawn) ? 3 : drawn.scaling ? 6 : 4;
+  if (trains_large_model(drawn)) most_steps = most_repeats_of_large_model;
   drawn.steps.resize(choices.between<std::size_t>(resumes ? 2 : 1, most_steps));
   for (Step& step : drawn.steps) {
-    if (sets_windows && choices.percent(50)) step.micro_batches = choices.between(1, 4);
+    if (sets_windows && choices.percent(50)) step.micro_batches = choices.between(1, longest_window(drawn));
     const int window = step.micro_batches.value_or(drawn.accumulation);
     if (leaves_out) step.unused = draw_unused(draw, window);
     if (!trains_own_model(drawn)) step.spike = draw_spike(draw, window);

@@ -25,7 +25,7 @@ def choose_gpu(rank: int, processes: int) -> None:
 
 
 def run_rank(rank: int, plan: Any, script: Script, check: Callable[[str], bool], folder: str) -> None:
-    faulthandler.dump_traceback_later(30 if plan.device == "cpu" else 60, exit=True)
+    faulthandler.dump_traceback_later(script.seconds, exit=True)
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
     os.environ.update(WORLD_SIZE=str(script.processes), LOCAL_WORLD_SIZE=str(script.processes))
     if plan.device == "cuda":

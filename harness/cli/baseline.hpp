@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <stridecheck/check.hpp>
+#include <string>
+#include <vector>
+
+#include "catalogue.hpp"
+#include "commands.hpp"
+
+namespace stridecheck::program {
+
+/// Replays findings in the Python of `--baseline`, to tell a regression from an old fault.
+class Baseline {
+ public:
+  explicit Baseline(const Arguments& arguments) : arguments_(arguments) {}
+
+  /// Starts the check's subject there. Throws if that cannot be done, so call it before any case has run.
+  void prepare(const Check& check, const RunInputs& inputs, Device device);
+
+  /// Sets `regression` and `under_baseline` of each finding.
+  void mark(Result& result);
+
+ private:
+  void mark(Finding& finding, const Target& target) const;
+
+  const Arguments& arguments_;
+  std::map<std::string, Catalogue> catalogues_;                  // By the value of --model.
+  std::map<std::pair<std::string, std::string>, Check> checks_;  // By suite and subject.
+};
+
+}  // namespace stridecheck::program

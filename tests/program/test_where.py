@@ -1,0 +1,58 @@
+"""A finding says where the ranks first part from one device."""
+
+import json
+import runpy
+
+import pytest
+from conftest import SOURCE, Program
+
+LOCATED = SOURCE / "tests/program/subjects/located.py"
+FAULTS = [
+    (architecture, *row)
+    for architecture, rows in runpy.run_path(LOCATED)["FAULTS_BY_ARCHITECTURE"].items()
+    for row in rows
+]
+LAYER_KEYS = {"llama": "num_hidden_layers", "gpt2": "n_layer", "bert": "num_hidden_layers"}
+
+
+def write_case(path, suite, case):
+    path.write_text(json.dumps({"format": 1, "suite": suite, "case": case}))
+    return path.name
+
+
+@pytest.fixture(scope="module")
+def located(tmp_path_factory):
+    """Every other fault is planted in bfloat16. One replay has them all, since Python takes long to start."""
+    stridecheck = Program(tmp_path_factory.mktemp("where"))
+    files = []
+    for number, (architecture, _, fault, name) in enumerate(FAULTS):
+        case = {
+            "model": {"type": architecture, "config": {LAYER_KEYS[architecture]: 2}},
+            "dtype": "bfloat16" if number % 2 else "float32",
+            "accumulation": 1 + number % 3,
+            "learning_rate": 4,
+            "steps": [{"loss_factor": 2.0**20}],
+            "engine": {"fault": f"{fault} at {name}"},
+        }
+        files.append(write_case(stridecheck.folder / f"{number}.json", "model", case))
+    status, report = stridecheck.report("replay", *files, "--subject", f"python:{LOCATED}", "--html", "report.html")
+    assert status == 1
+    return {finding["case_file"]: finding for finding in report["findings"]}, stridecheck.folder
+
+
+@pytest.mark.parametrize("number", range(len(FAULTS)), ids=[f"{row[0]}-{row[2]}" for row in FAULTS])
+def test_a_planted_fault_is_located(located, number):
+    _, phase, _, name = FAULTS[number]
+    finding = located[0][f"{number}.json"]
+    location = finding["location"]
+    assert (location["step"], location["phase"], location["name"]) == (1, phase, name), finding["where"]
+    assert f"{phase}, {location['kind']} {name}, rank {location['rank']}, at {location['source']}" in finding["where"]
+    assert location["rank"] == 1 or phase in ("reduction", "update")
+    assert ".py:" in location["source"]
+
+
+def test_the_wrong_tensor_is_fetched_and_the_page_shows_the_trace(located):
+    findings, folder = located
+    assert "pattern: the value is the right one times 1.05" in findings["0.json"]["location"]["details"]
+    assert findings["7.json"]["location"]["details"] == ["it ran 0 times on this rank, and 2 times on one device"]
+    assert "<tr class=first><td>forward<td>model.layers.1.mlp.up_proj" in (folder / "report.html").read_text()
