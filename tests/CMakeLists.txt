@@ -39,7 +39,7 @@ set_target_properties(core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZ
 stridecheck_catch2_test(torch_tests ${optimised_library}
   torch/training_faults_test.cpp torch/collective_faults_test.cpp torch/interface_test.cpp torch/near_misses_test.cpp
   torch/parallel_faults_test.cpp torch/training_case_test.cpp torch/collective_case_test.cpp
-  torch/python_reference_test.cpp torch/sharded_function_test.cpp
+  torch/python_reference_test.cpp torch/sharded_function_test.cpp torch/probe_test.cpp
   "$<FILTER:$<TARGET_OBJECTS:driver_objects>,INCLUDE,bridge/(host|interpreter)>")
 target_include_directories(torch_tests PRIVATE ${PROJECT_SOURCE_DIR}/harness)
 target_link_libraries(torch_tests PRIVATE own_torch stridecheck::compiled large_cases)

@@ -18,17 +18,19 @@ namespace {
 using detail::cat;
 
 // These are bytes for each parameter in the dearest case, which is Adam in float32.
-constexpr double bytes_in_rank = 26;
-constexpr double bytes_in_reference = 26;
-constexpr double bytes_in_resting_process = 4;
+constexpr double bytes_in_rank = 30;
+constexpr double bytes_in_reference = 28;
+constexpr double bytes_in_resting_reference = 4;
 constexpr double bytes_on_disk = 32;
+// Python and PyTorch take about so much, and so does a GPU's context.
+constexpr double gibibytes_of_process = 0.5;
 
 std::string gibibytes_text(double gibibytes) { return cat(std::fixed, std::setprecision(1), gibibytes, " GiB"); }
 
-/// The ranks and the reference take turns, so the larger of the two counts.
-double bytes_where_ranks_share(int ranks) {
-  return std::max(ranks * bytes_in_rank + bytes_in_resting_process,
-                  bytes_in_reference + ranks * bytes_in_resting_process);
+/// The ranks end before the reference works, so the larger of the two counts.
+double gibibytes_where_ranks_share(double parameters, int ranks) {
+  const double bytes = std::max(ranks * bytes_in_rank + bytes_in_resting_reference, bytes_in_reference);
+  return parameters * bytes / (1 << 30) + (ranks + 1) * gibibytes_of_process;
 }
 
 std::shared_ptr<const detail::Excerpt> excerpt_of(const detail::HostObservation& scanned, std::size_t place) {
@@ -62,21 +64,20 @@ std::string require_room(const PythonHost& host, int world) {
                     gibibytes_text(gibibytes), " of ", what, ", and there are ", gibibytes_text(available), "; ",
                     remedy));
   };
-  const double per_byte = parameters / (1 << 30);
   const char* smaller = "use fewer ranks, or build the model with fewer layers";
-  const double on_disk = per_byte * bytes_on_disk;
+  const double on_disk = parameters * bytes_on_disk / (1 << 30);
   const auto free_bytes = static_cast<double>(std::filesystem::space(std::filesystem::temp_directory_path()).available);
-  double in_memory = per_byte * bytes_where_ranks_share(world);
+  double in_memory = gibibytes_where_ranks_share(parameters, world);
   if (host.device() == Device::cuda) {
     const std::vector<detail::Gpu> gpus = detail::Registry::instance().find_gpus();
     const auto count = static_cast<int>(gpus.size());
-    in_memory = per_byte * bytes_where_ranks_share((world + count - 1) / count);
+    in_memory = gibibytes_where_ranks_share(parameters, (world + count - 1) / count);
     require(in_memory, gpus.front().gibibytes, "a GPU's memory", smaller);
   } else {
     require(in_memory, detail::free_gibibytes(), "free memory", smaller);
   }
   require(on_disk, free_bytes / (1 << 30), "room for temporary files", "set TMPDIR to a folder on a larger disk");
-  return cat(size, ". A case takes up to ", gibibytes_text(in_memory), " of memory and ", gibibytes_text(on_disk),
+  return cat(size, ". A case takes up to about ", gibibytes_text(in_memory), " of memory and ", gibibytes_text(on_disk),
              " of disk");
 }
 

@@ -46,6 +46,8 @@ class OwnModelOracle final : public detail::Oracle {
     return request_for(drawn.as<TrainingCase>(), setting.device, nullptr);
   }
 
+  [[nodiscard]] bool needs_much_memory() const override { return is_large(); }
+
   /// A large model's request and its comparison share a folder.
   [[nodiscard]] std::optional<detail::Question> question_after_reference(
       const detail::AnyCase& any, const detail::Setting& setting) const override {
@@ -107,8 +109,7 @@ class OwnModelOracle final : public detail::Oracle {
 
   /// An engine may have to be told that some parameter goes unused, which only the reference can say of these batches.
   [[nodiscard]] Json plan_of(const TrainingCase& drawn, Device device) const {
-    const bool is_large = !settings_.folder_of_large_model.empty();
-    const Json notes = (is_large ? reference_.forward_passes(drawn) : reference_.first_run(drawn)).notes;
+    const Json notes = (is_large() ? reference_.forward_passes(drawn) : reference_.first_run(drawn)).notes;
     const Names facts = notes.value("facts", Names());
     if (drawn.model) facts_by_config_[detail::write_value(*drawn.model)].insert(facts.begin(), facts.end());
     Json plan = plan_json(drawn, device);
@@ -124,9 +125,11 @@ class OwnModelOracle final : public detail::Oracle {
  private:
   using Folder = OwnModelReference::Folder;
 
+  [[nodiscard]] bool is_large() const { return !settings_.folder_of_large_model.empty(); }
+
   /// It is null for a small model.
   [[nodiscard]] Folder new_folder() const {
-    if (settings_.folder_of_large_model.empty()) return nullptr;
+    if (!is_large()) return nullptr;
     return std::make_shared<const CaseFolder>(settings_.folder_of_large_model);
   }
 

@@ -41,7 +41,10 @@ def test_the_wheel_is_small_serves_every_python_and_requires_nothing():
     with zipfile.ZipFile(wheel) as archive:
         assert "Requires-Dist" not in archive.read(f"stridecheck-{VERSION}.dist-info/METADATA").decode()
         files = [name for name in archive.namelist() if ".dist-info/" not in name]
-    assert [name for name in files if not name.endswith(".py")] == ["stridecheck/bin/stridecheck"]
+    assert [name for name in sorted(files) if not name.endswith(".py")] == [
+        "stridecheck/bin/stridecheck",
+        "stridecheck/py.typed",
+    ]
 
 
 def test_the_driver_needs_only_glibc_and_is_stripped(commands, run):
@@ -84,7 +87,7 @@ def test_ddp_is_compared_and_the_shipped_lists_apply(commands, run, tmp_path):
     output = run(
         commands / "stridecheck", *"run --subject ddp --suite sharding --cases 6 --seed 1 --json r.json".split()
     )
-    assert "Known faults" in output
+    assert "known finding" in output
     assert json.loads((tmp_path / "r.json").read_text())["verdicts"]["match"] > 0
 
 

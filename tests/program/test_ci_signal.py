@@ -48,7 +48,7 @@ def test_a_short_suite_is_a_warning_if_its_subject_compared_enough(stridecheck):
     options = "run --subject python:mixed.py --seed 1 --cases 3 --json report.json --junit report.xml"
     done = stridecheck(*options.split())
     assert done.returncode == 0, done.stdout
-    assert done.stdout.splitlines()[-1] == "WARNING: too few cases were compared in collectives on python:mixed.py"
+    assert done.stdout.splitlines()[-2] == "WARNING: too few cases were compared in collectives on python:mixed.py"
     runs = json.loads((stridecheck.folder / "report.json").read_text())["runs"]
     assert [run["suite"] for run in runs if run["too_few_compared"]] == ["collectives"]
     assert len(ElementTree.parse(stridecheck.folder / "report.xml").findall(".//skipped")) == 1

@@ -11,7 +11,7 @@ GAPS = SOURCE / "properties/regressions/gloo-all-reduce-gaps.json"
 @pytest.fixture(scope="module")
 def gloo_run(tmp_path_factory):
     program = Program(tmp_path_factory.mktemp("gloo"))
-    options = "--subject gloo --known none --cases 1500 --seed 7 --json report.json"
+    options = "--subject gloo --known none --cases 1500 --seed 7 --json report.json --verbose"
     done = program("run", "--suite", "collectives", *options.split())
     return program, done, json.loads((program.folder / "report.json").read_text())
 
@@ -63,8 +63,28 @@ def test_nudges_that_cancel_over_two_steps_give_no_alarm(stridecheck):
 def test_the_shipped_lists_apply_by_default(stridecheck):
     done = stridecheck("run", "--suite", "collectives", "--cases", 300, "--seed", 3)
     assert done.returncode == 0, done.stdout
-    assert "Known faults that are still there" in done.stdout
+    assert "known findings" in done.stdout
     assert "collectives on safe" in done.stdout
+
+
+def test_a_passing_run_of_every_suite_is_short_and_says_what_it_is_worth(stridecheck):
+    done = stridecheck("run", "--cases", 10, "--seed", 3)
+    assert done.returncode == 0, done.stdout
+    assert len((done.stdout + done.stderr).splitlines()) <= 25
+    assert "Smallest error of one gradient that would have shown on libtorch: " in done.stdout
+    assert done.stdout.splitlines()[-1].startswith("PASSED")
+
+
+def test_a_failing_run_ends_with_its_first_cause_and_its_verdict(gloo_run):
+    _, done, report = gloo_run
+    last_screen = done.stdout.splitlines()[-10:]
+    assert last_screen[-1].startswith(f"FAILED: {len(report['findings'])} new findings")
+    assert any(f"cause: {report['findings'][0]['cause']}" in line for line in last_screen)
+
+
+def test_a_name_that_is_like_no_other_gets_no_guess(stridecheck):
+    done = stridecheck("subjects")
+    assert done.stderr == 'stridecheck: unknown command "subjects". Valid: run, replay, export, list, doctor\n'
 
 
 def test_the_same_seed_gives_the_same_draws(stridecheck):
@@ -97,6 +117,7 @@ def test_the_same_seed_gives_the_same_draws(stridecheck):
         (f"replay {GAPS} --world 3", "is for 2 ranks"),
         (f"replay {GAPS} --suite other", "--suite"),
         ("replay", "CASE.json"),
+        ("run --subject safe --baseline python3", "runs in C++"),
     ],
 )
 def test_wrong_usage_exits_2_and_says_why(stridecheck, arguments, message):

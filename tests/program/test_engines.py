@@ -18,7 +18,7 @@ def needs(package):
 
 @pytest.mark.parametrize("subject", ["ddp", "fsdp", "fsdp2", "tensor-parallel"])
 def test_pytorchs_engines_have_no_fault_but_the_known_ones(stridecheck, subject):
-    done = stridecheck("run", "--subject", subject, "--cases", 12, "--seed", 1)
+    done = stridecheck("run", "--subject", subject, "--cases", 12, "--seed", 1, "--verbose")
     assert done.returncode == 0, done.stdout
     assert "workaround: fresh memory holds NaN" in done.stdout
 

@@ -104,7 +104,7 @@ def test_a_subjects_error_text_stays_text(stridecheck):
 )
 def test_a_wrong_option_exits_2_before_any_case(stridecheck, arguments, message):
     done = stridecheck("run", *arguments.split())
-    assert (done.returncode, done.stdout.count("==")) == (2, 0)
+    assert (done.returncode, done.stdout.count("compared")) == (2, 0)
     assert message in done.stderr
 
 
@@ -117,6 +117,6 @@ def test_the_environment_sets_a_tests_options(stridecheck):
         ).stdout
 
     text = run(SEED="77", CASES="1e1", WORLD="3", DEVICE="CPU")
-    assert all(part in text for part in ("seed 77", "3 ranks on the CPU", "10 cases in"))
+    assert all(part in text for part in ("seed 77", "3 ranks on the CPU", "of 10 cases compared"))
     assert "at STRIDECHECK_WORLD" in run(WORLD="many")
     assert "needs 1 GPU" in run(DEVICE="cuda")

@@ -56,3 +56,19 @@ def test_the_wrong_tensor_is_fetched_and_the_page_shows_the_trace(located):
     assert "pattern: the value is the right one times 1.05" in findings["0.json"]["location"]["details"]
     assert findings["7.json"]["location"]["details"] == ["it ran 0 times on this rank, and 2 times on one device"]
     assert "<tr class=first><td>forward<td>model.layers.1.mlp.up_proj" in (folder / "report.html").read_text()
+
+
+def test_a_fault_on_a_mesh_is_located(stridecheck):
+    """The ranks hold shards of the MLP, and double the sum of its output, or of its input's gradient."""
+    source = (SOURCE / "examples/python/split_mlp.py").read_text()
+    (stridecheck.folder / "engine.py").write_text(
+        source.replace("output: summed(output, tp)", "output: summed(output, tp) * (2 if FAULT[0] == 1 else 1)")
+        .replace("gradient: summed(gradient, tp)", "gradient: summed(gradient, tp) * (2 if FAULT[0] == 2 else 1)")
+        .replace("self.model = model", "self.model = model; FAULT[0] = plan.seed")
+        + "\nFAULT = [0]\n"
+    )
+    case = {"operation": "transformer", "mesh": {"tp": 2}, "micro_batches": 2, "model": {"inner_width": 4}}
+    files = [write_case(stridecheck.folder / f"{seed}.json", "parallel", {**case, "seed": seed}) for seed in (1, 2)]
+    _, report = stridecheck.report("replay", *files, "--subject", "python:engine.py")
+    places = [(finding["location"]["phase"], finding["location"]["name"]) for finding in report["findings"]]
+    assert places == [("forward", "block0.mlp"), ("backward", "block0.mlp")]

@@ -97,10 +97,10 @@ TEST_CASE(
         plan.tokens > plan.positions)
       return;
     ++exact;
-    const Trace narrow = OneDeviceRun(plan, at::kCPU).run();
+    const Snapshots narrow = OneDeviceRun(plan, at::kCPU).run();
     OneDeviceRun::Perturbation unnudged{.skips = {}, .number = 0};
     for (const Snapshot& snapshot : std::span(narrow).subspan(1)) unnudged.skips.push_back(snapshot.skipped);
-    const Trace wide = OneDeviceRun(plan, at::kCPU, unnudged).run();
+    const Snapshots wide = OneDeviceRun(plan, at::kCPU, unnudged).run();
     for (std::size_t step = 1; step < narrow.size(); ++step) {
       CHECK(std::ranges::equal(narrow[step].gradients, wide[step].gradients,
                                [](const auto& a, const auto& b) { return !a.defined() || a.equal(b); }));
@@ -124,9 +124,9 @@ TEST_CASE("the scale follows the sequence that hysteresis 2 is known to give") {
 TEST_CASE("a rate schedule counts updates and not steps, and is drawn only for an engine that declares it") {
   const std::string members = R"("layers": [{}], "scaling": {"initial": 2}, "rate_schedule": "halving",
       "steps": [{}, {"spike": {}}, {}])";
-  const Trace trace = OneDeviceRun(read_training(members), at::kCPU).run();
-  REQUIRE(trace.at(2).skipped);
-  CHECK((trace[2].weights[0] - trace.at(3).weights[0]).equal((trace[3].gradients[0] / 2).to(at::kFloat)));
+  const Snapshots snapshots = OneDeviceRun(read_training(members), at::kCPU).run();
+  REQUIRE(snapshots.at(2).skipped);
+  CHECK((snapshots[2].weights[0] - snapshots.at(3).weights[0]).equal((snapshots[3].gradients[0] / 2).to(at::kFloat)));
   CHECK(TrainingCase{.rate_schedule = RateSchedule::warm_up}.rate_factor(2) == 0.75);
   CHECK(TrainingCase{.rate_schedule = RateSchedule::cosine}.rate_factor(4) == 0.5);
 
@@ -140,8 +140,8 @@ TEST_CASE("a rate schedule counts updates and not steps, and is drawn only for a
 TEST_CASE("an unused parameter's gradient is absent or zero, as the engine declares") {
   const std::string members = R"("layers": [{}, {}], "momentum": 0.5, "steps": [{}, {"unused": [{"layer": 1}]}])";
   const auto moves = [](const TrainingCase& plan) {
-    const Trace trace = OneDeviceRun(plan, at::kCPU).run();
-    return !trace.at(2).weights[1].equal(trace[1].weights[1]);
+    const Snapshots snapshots = OneDeviceRun(plan, at::kCPU).run();
+    return !snapshots.at(2).weights[1].equal(snapshots[1].weights[1]);
   };
   CHECK_FALSE(moves(read_training(members)));
   TrainingCase plan = read_training(members);

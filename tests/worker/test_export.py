@@ -120,7 +120,6 @@ def test_a_new_subject_and_a_new_layer_kind_take_one_file_each_and_all_their_par
     ("adapter", "message"),
     [
         (IDLE_ENGINE.format("misspelt()"), "would use misspelt, which nothing defines"),
-        (IDLE_ENGINE.format("from ..model import widen"), "would still have `from ..model import widen`"),
         ("import stridecheck.worker\n" + IDLE_ENGINE.format("pass"), "would still have `import"),
         ("from .. import model as m\n" + IDLE_ENGINE.format("m.widen(model)"), "has no modules of its own"),
         ("from ..model import widen as w\n" + IDLE_ENGINE.format("w(model)"), "renames nothing"),

@@ -16,8 +16,8 @@ EXIT_UNUSABLE = 2
 
 
 def driver_path() -> str:
-    """For the Python API, STRIDECHECK_PROGRAM may name the full program, which has the subjects in C++ too."""
-    return os.environ.get("STRIDECHECK_PROGRAM") or str(DRIVER)
+    """For the Python API, STRIDECHECK_DRIVER may name the full program, which has the subjects in C++ too."""
+    return os.environ.get("STRIDECHECK_DRIVER") or str(DRIVER)
 
 
 def environment_of_driver() -> dict[str, str]:

@@ -60,20 +60,37 @@ class PartingLocator {
 
   [[nodiscard]] Location of_module() const {
     Location location = outline();
-    const bool is_callers_work = right_.role == "input" || right_.role == "output gradient";
     if (right_.role.starts_with("parameter")) {
       location.kind = "parameter";
       location.name = right_.path;
-    } else if (is_callers_work) {
+    } else if (is_callers_work()) {
       location.kind = call_.parent.empty() ? "" : "module";
       location.name = !call_.parent.empty() ? call_.parent : right_.is_gradient() ? "the loss" : "the batch";
     } else if (!call_.defined_at.empty()) {
       location.source = call_.defined_at;
     }
     location.details = {cat(tensor_text(), ' ', difference_text())};
-    if (comparison_.rules().is_same_model)
-      blame_one_sided_module(is_callers_work ? call_.parent : call_.name, location);
     return location;
+  }
+
+  /// Where the culprit calls a module more often on one side, that module says more. An engine may well replace a
+  /// module by a right one, so such calls count only where a tensor differs.
+  [[nodiscard]] std::optional<Location> of_one_sided_module() const {
+    const std::string& culprit = is_callers_work() ? call_.parent : call_.name;
+    const auto [own_calls, right_calls] = counts_of_calls(culprit);
+    if (!comparison_.rules().is_same_model || own_calls != right_calls) return std::nullopt;
+    for (const Trace* side : {&comparison_.reference(), &comparison_.of_rank(rank_)}) {
+      for (const TracedCall& call : side->calls()) {
+        if (call.step != call_.step || call.parent != culprit || call.pass < 0) continue;
+        const auto [on_rank, on_one_device] = counts_of_calls(call.name);
+        if (on_rank == on_one_device) continue;
+        const std::string counts = cat("it ran ", counted(on_rank, "time"), " on this rank, and ",
+                                       counted(on_one_device, "time"), " on one device");
+        return Location{call.step, "forward",      "module", call.name,
+                        rank_,     call.called_at, {counts}, comparison_.points()};
+      }
+    }
+    return std::nullopt;
   }
 
   [[nodiscard]] Location of_probe() const {
@@ -148,25 +165,7 @@ class PartingLocator {
             comparison_.reference().calls_of(call_.step, call_.share, name).size()};
   }
 
-  /// Where the culprit calls a module more often on one side, that module says more. An engine may well replace a
-  /// module by a right one, so this alone is no difference.
-  void blame_one_sided_module(const std::string& culprit, Location& location) const {
-    if (const auto [on_rank, on_one_device] = counts_of_calls(culprit); on_rank != on_one_device) return;
-    for (const Trace* side : {&comparison_.reference(), &comparison_.of_rank(rank_)}) {
-      for (const TracedCall& call : side->calls()) {
-        if (call.step != call_.step || call.parent != culprit || call.pass < 0) continue;
-        const auto [on_rank, on_one_device] = counts_of_calls(call.name);
-        if (on_rank == on_one_device) continue;
-        location.phase = "forward";
-        location.kind = "module";
-        location.name = call.name;
-        location.source = call.called_at;
-        location.details = {cat("it ran ", counted(on_rank, "time"), " on this rank, and ",
-                                counted(on_one_device, "time"), " on one device")};
-        return;
-      }
-    }
-  }
+  [[nodiscard]] bool is_callers_work() const { return right_.role == "input" || right_.role == "output gradient"; }
 
   const TraceComparison& comparison_;
   TraceParting parting_;
@@ -192,6 +191,7 @@ inline std::optional<Location> locate_in_training(const Outcome& failure, const 
   const TraceComparison comparison(std::move(rules), sides.one_device(Json::object()), seen, noisy_runs_of(sides));
   if (comparison.parting()) {
     const PartingLocator locator(comparison);
+    if (auto one_sided = locator.of_one_sided_module()) return one_sided;
     return with_wrong_elements(locator.of_module(), locator, sides);
   }
   Location location = location_of_result(failure, comparison.clears_gradient_of(failure.wrong_result->name)).value();

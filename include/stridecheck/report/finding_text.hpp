@@ -16,7 +16,7 @@ namespace stridecheck::detail {
 
 inline std::string trigger_text(const Finding& finding) {
   if (is_untriaged(finding)) return "the next run goes on shrinking it";
-  if (finding.trigger.empty()) return "no trigger";
+  if (finding.trigger.empty()) return finding.shrunk ? "no trigger" : "no trigger was found in time";
   return "trigger: " + join(finding.trigger, " + ");
 }
 
@@ -53,7 +53,8 @@ inline void write_finding(std::ostream& out, const Finding& finding) {
   const auto lines = split_lines(finding.outcome.output);
   if (!lines.empty()) out << "  rank " << finding.outcome.rank << " printed:\n";
   for (std::size_t i = lines.size() - std::min(lines.size(), output_lines); i < lines.size(); ++i) {
-    out << "    | " << lines[i].substr(0, 300) << '\n';
+    // A progress bar rewrites its line, of which only the last form is of use.
+    out << "    | " << lines[i].substr(lines[i].rfind('\r', lines[i].size() - 2) + 1, 300) << '\n';
   }
 }
 

@@ -60,6 +60,10 @@ class Oracle {
   /// in flight, so the ranks are not used again.
   [[nodiscard]] virtual bool has_unrecorded_sends(const AnyCase& /*drawn*/) const { return false; }
 
+  /// Whether the ranks and the reference each need much of the machine's memory. Each case then gets new ranks, which
+  /// end before it is judged.
+  [[nodiscard]] virtual bool needs_much_memory() const { return false; }
+
   /// For an oracle that asks the ranks only what one device can do: runs the reference, and gives both parts. It throws
   /// `InvalidInput` if one device can do none of the case, which the ranks then never see.
   [[nodiscard]] virtual std::optional<Question> question_after_reference(const AnyCase& /*drawn*/,

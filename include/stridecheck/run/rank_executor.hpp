@@ -114,7 +114,31 @@ class RankExecutor {
     if (drawn.history().empty()) ranks.history().push_back(drawn.shared_from_this());
   }
 
+  /// The reference must have given its comparer.
+  [[nodiscard]] Outcome run_and_end_ranks(Run& run) const {
+    Stopwatch stopwatch(profile_);
+    const Wait wait = wait_for(run);
+    RankReports reports;
+    {
+      Lease ranks = pool_->lease(run.setting.world, Ranks::fresh);
+      stopwatch.lap("starting ranks");
+      ranks.start(std::move(run.request));
+      reports = finish(ranks, wait);
+      if (std::ranges::all_of(reports, has_returned)) ranks.add_records(reports);
+      ranks.mark_damaged();
+    }
+    pool_->replace_spent_groups(run.setting.world);
+    stopwatch.lap("fresh ranks");
+    Outcome outcome = judge(run, reports, wait.deadline);
+    stopwatch.lap("judging");
+    outcome.in_fresh_ranks = true;
+    const auto unmet = is_silent(outcome.verdict) ? find_parting(reports) : std::nullopt;
+    if (unmet) add_parting(outcome, parting_text(reports, *unmet));
+    return outcome;
+  }
+
   [[nodiscard]] Outcome run(Run run, Ranks wanted) const {
+    if (run.oracle.needs_much_memory()) return run_and_end_ranks(run);
     // On a GPU the reference would take turns with a rank's kernels, which spin while they wait for their peers.
     const bool reference_goes_first = run.setting.device == Device::cuda;
     Stopwatch stopwatch(profile_);

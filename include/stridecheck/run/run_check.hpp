@@ -88,7 +88,8 @@ class CheckRun {
         .cheaper_trials = [&] { return stand_in.trials(); },
         .start = start_,
         .are_ranks_dear = check_.parts.foreign.has_value() || setting.device == Device::cuda,
-        .has_earlier_suite_failed = std::ranges::any_of(inputs_.earlier, has_failed)};
+        .has_earlier_suite_failed = std::ranges::any_of(inputs_.earlier, has_failed),
+        .longest_shrink = std::max(60.0, 3 * runner.deadline())};
     try {
       for (const StoredCase& stored : inputs_.replay) replay(search, stored);
       if (!result_.replayed) search_in_time(search, *runner.ranks().pool);

@@ -23,7 +23,7 @@ class Investigator {
       : search_(search),
         original_(std::move(original)),
         symptom_(Symptom::of(original_.outcome)),
-        until_(std::min(until, now() + most_seconds)) {}
+        until_(std::min(until, now() + search.longest_shrink)) {}
 
   /// The smallest case that has failed so far. It is for when an exception has ended the work.
   [[nodiscard]] const Trial& smallest() const { return failure_; }
@@ -88,7 +88,6 @@ class Investigator {
   }
 
  private:
-  static constexpr double most_seconds = 60;
   static constexpr double seconds_for_a_late_trigger = 20;
   static constexpr double at_once = 0;  // As a time by which to stop, it leaves only the first few reruns.
 

@@ -50,6 +50,7 @@ struct Search {
   double start = now();
   bool are_ranks_dear = false;  ///< A fresh group costs as much as many cases, as in Python and on a GPU.
   bool has_earlier_suite_failed = false;
+  double longest_shrink = 60;  ///< In seconds.
 
   FoundSet found{result.findings};
   std::vector<KnownEntry> known{};

@@ -131,7 +131,8 @@ inline std::size_t edit_distance(std::string_view from, std::string_view to) {
 /// A name is near if a few slips of the hand explain the difference, or if the given one is a part of it.
 inline bool is_near_name(std::string_view given, std::string_view name) {
   // Two swapped letters count as two edits.
-  const std::size_t most_edits = given.size() < 4 ? 1 : std::max<std::size_t>(2, given.size() / 4);
+  const bool is_short = given.size() < 4 && !std::ranges::is_permutation(given, name);
+  const std::size_t most_edits = is_short ? 1 : std::max<std::size_t>(2, given.size() / 4);
   return edit_distance(given, name) <= most_edits || (given.size() >= 4 && contains_text(name, given));
 }
 

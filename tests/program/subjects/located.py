@@ -104,7 +104,9 @@ class Engine:
             parameter.data.copy_(master.copy_(before[parameter].lerp(master, share)))
 
     def reduced(self, parameter):
-        own = torch.zeros(parameter.shape, device=parameter.device) if parameter.grad is None else parameter.grad.float()
+        own = (
+            torch.zeros(parameter.shape, device=parameter.device) if parameter.grad is None else parameter.grad.float()
+        )
         total = own.clone()
         dist.all_reduce(total)
         if self.fault_of(parameter) == "last_row_lost":

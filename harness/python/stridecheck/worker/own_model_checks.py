@@ -15,20 +15,13 @@ SEEDING_REMEDY = "draw only from the default generators of torch, random and num
 
 
 def describe_model(build: Build) -> list[dict[str, Any]]:
-    """It holds one model at a time, since the driver has yet to see whether several fit the memory."""
-    digests = digests_of(built(build, 0).module)
+    """It builds the model only once, since the driver has yet to see whether more than one fits the memory."""
     parts = built(build, 0)
     if not any(parameter.requires_grad for parameter in parts.module.parameters()):
         raise Unusable(f"the module of {build.__name__}() has no trainable parameter; unfreeze one")
-    if digests_of(parts.module) != digests:
-        raise Unusable(f"{build.__name__}() gives other weights each time; {SEEDING_REMEDY}")
     if parts.reference is not None:
         require_same_parameters(parts.module, parts.reference)
     return notes_of_parameters(parts.module)
-
-
-def digests_of(module: nn.Module) -> list[str]:
-    return [content_digest(parameter) for parameter in module.parameters()]
 
 
 def require_same_parameters(module: nn.Module, reference: nn.Module) -> None:
@@ -46,8 +39,10 @@ def require_same_parameters(module: nn.Module, reference: nn.Module) -> None:
 def require_repeatable(plan: Plan, build: Build) -> None:
     """The ranks and the reference each compute a batch, so a model that differs from itself cannot be compared."""
     batch = plan.steps[0][0][0]
-    first_data, first_loss = data_and_loss(OwnModel(plan, build, 0), batch)
-    second_data, second_loss = data_and_loss(OwnModel(plan, build, 0), batch)
+    first_weights, first_data, first_loss = first_pass(OwnModel(plan, build, 0), batch)
+    second_weights, second_data, second_loss = first_pass(OwnModel(plan, build, 0), batch)
+    if first_weights != second_weights:
+        raise Unusable(f"{build.__name__}() gives other weights each time; {SEEDING_REMEDY}")
     if not (same_tensors(*first_data) and same_tensors(first_data[0], second_data[0])):
         raise Unusable(f"{build.__name__}() gives another batch for the same seed; keep no state, and {SEEDING_REMEDY}")
     if not is_same_loss(first_loss, second_loss, plan):
@@ -61,9 +56,10 @@ def is_same_loss(first: torch.Tensor, second: torch.Tensor, plan: Plan) -> bool:
     return torch.allclose(first, second, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
-def data_and_loss(model: OwnModel, batch: int) -> tuple[tuple[Any, Any], torch.Tensor]:
-    """The data is drawn twice, which shows a batch that comes from an iterator."""
-    return (model.data(batch), model.data(batch)), model(batch).detach()
+def first_pass(model: OwnModel, batch: int) -> tuple[list[str], tuple[Any, Any], torch.Tensor]:
+    """The weights' digests, the data and the loss. The data is drawn twice, which shows an iterator."""
+    digests = [content_digest(parameter) for parameter in model.parameters()]
+    return digests, (model.data(batch), model.data(batch)), model(batch).detach()
 
 
 def same_tensors(first: Any, second: Any) -> bool:

@@ -26,7 +26,7 @@ struct Snapshot {
 };
 
 /// Snapshot 0 is the start. It ends early where the outcome depends on the order of a sum, or training has diverged.
-using Trace = std::vector<Snapshot>;
+using Snapshots = std::vector<Snapshot>;
 
 /// Trains on every share of the data in turn, on one device. The Python worker's reference/ mirrors it.
 ///
@@ -53,14 +53,14 @@ class OneDeviceRun {
     }
   }
 
-  Trace run() {
+  Snapshots run() {
     const at::NoTF32Guard no_tf32;
-    Trace trace{{.weights = visible_weights(), .scale = scale_.scale()}};
+    Snapshots snapshots{{.weights = visible_weights(), .scale = scale_.scale()}};
     const std::size_t steps = perturbation_ ? perturbation_->skips.size() : drawn_.steps.size();
-    for (int step = 0; trace.size() <= steps; ++step) {
+    for (int step = 0; snapshots.size() <= steps; ++step) {
       Sums sums = sum_gradients(step, scale_.scale());
       const std::optional<bool> skips =
-          perturbation_ ? std::optional<bool>(perturbation_->skips[trace.size() - 1]) : must_skip(step, sums);
+          perturbation_ ? std::optional<bool>(perturbation_->skips[snapshots.size() - 1]) : must_skip(step, sums);
       if (!skips) break;
       Snapshot snapshot{.losses = sums.losses, .skipped = *skips};
       if (!*skips) update(step, sums, snapshot);
@@ -70,10 +70,10 @@ class OneDeviceRun {
       if (!*skips) ++updates_;
       snapshot.optimizer_steps = updates_;
       if (!perturbation_ && !all_finite(snapshot.weights)) break;
-      trace.push_back(std::move(snapshot));
+      snapshots.push_back(std::move(snapshot));
       if (!perturbation_ && has_diverged()) break;
     }
-    return trace;
+    return snapshots;
   }
 
  private:

@@ -10,10 +10,10 @@
 namespace stridecheck::detail {
 
 /// A run in the form that every reference gives the judge. docs/protocol.md lists the names.
-inline HostObservation observation_of(const Trace& trace) {
+inline HostObservation observation_of(const Snapshots& snapshots) {
   HostObservation observation;
-  for (std::size_t snapshot = 0; snapshot < trace.size(); ++snapshot) {
-    const Snapshot& state = trace[snapshot];
+  for (std::size_t snapshot = 0; snapshot < snapshots.size(); ++snapshot) {
+    const Snapshot& state = snapshots[snapshot];
     const auto add = [&](const std::string& what, const std::vector<at::Tensor>& tensors) {
       for (std::size_t i = 0; i < tensors.size(); ++i) {
         if (tensors[i].defined())

@@ -88,11 +88,13 @@ def is_idle_if(statement: ast.stmt, plans: list[Any]) -> bool:
 
 
 def may_change_plan(node: ast.AST) -> bool:
-    """Whether the code assigns to a plan or to a member of one. Keeping the plan as `self.plan` does not count."""
-    keeps = [
-        each for each in ast.walk(node) if isinstance(each, ast.Assign) and ast.unparse(each) == "self.plan = plan"
+    """Whether the code assigns to a plan or to a member of one. Giving the plan its other name does not count."""
+    renamings = [
+        each
+        for each in ast.walk(node)
+        if isinstance(each, ast.Assign) and ast.unparse(each) in ("self.plan = plan", "plan = self.plan")
     ]
-    harmless = [assignment.targets[0] for assignment in keeps]
+    harmless = [assignment.targets[0] for assignment in renamings]
     for target in ast.walk(node):
         is_assigned = isinstance(getattr(target, "ctx", None), ast.Store) and target not in harmless
         if is_assigned and "plan" in ast.unparse(target).split("."):

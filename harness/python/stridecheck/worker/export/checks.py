@@ -89,6 +89,8 @@ def own_model_check(members: dict[str, Any], facts: dict[str, Any]) -> Check:
         tested, reports = "Engine", "train_own_model(PLAN, BUILD, Engine, folder)"
         setup = ["from ..own_model import train_own_model"]
     arguments = f"PLAN, WATCHES, {reports}, BUILD, BATCHING"
+    if facts["weighting"] != "fixed":
+        setup += ["from ..reference.weighting import weigh_batches", "BATCHING['weigh'] = weigh_batches"]
     setup += building_lines(plan, facts["model"])
     return Check([plan], "own_model", "check_own_model", tested, arguments, data=data, setup=setup)
 

@@ -30,7 +30,7 @@ class HuggingFaceModel:
             enable_checkpoints(module)
         if self.architecture.uses("lora"):
             module = with_lora(module)
-        return module, lambda: self.batch(config), loss_of
+        return module, lambda: self.batch(config), own_loss_of
 
     def plain_module(self) -> Any:
         auto_class = getattr(transformers, self.task.auto_class)
@@ -51,7 +51,7 @@ def has_checkpoints(module: Any) -> bool:
     return bool(module.is_activation_checkpointing if has_later_name else module.is_gradient_checkpointing)
 
 
-def loss_of(module: nn.Module, batch: Batch) -> Any:
+def own_loss_of(module: nn.Module, batch: Batch) -> Any:
     return module(**batch).loss
 
 

@@ -46,6 +46,5 @@ class ReportsInFiles:
                 self.notes["problem"] = f"a rank could not write a tensor: {error}; set TMPDIR to a larger disk"
 
     def add_to(self, observation: Observation) -> None:
-        """The ranks are not used again, since frameworks keep parts of every engine."""
-        observation.notes |= self.notes | {"is_bloated": True}
+        observation.notes |= self.notes
         release_memory()

@@ -9,7 +9,13 @@ from torch.utils.data import DataLoader
 
 from ..meshes import whole
 from ..trainers.jobs_of_case import job_workarounds
-from ..trainers.on_accelerate import CPU_WORKAROUND, STRATEGIES, AcceleratedJob, add_shared_options
+from ..trainers.on_accelerate import (
+    CPU_WORKAROUND,
+    STRATEGIES,
+    AcceleratedJob,
+    add_shared_options,
+    config_for_deepspeed,
+)
 from ..trainers.strategies import prepare_run, strategy_specs  # noqa: F401
 
 SUBJECT = {
@@ -49,7 +55,7 @@ class AccelerateJob(AcceleratedJob):
         settings: dict[str, Any] = {}
         if plan.strategy == "deepspeed":
             settings["deepspeed_plugin"] = accelerate.DeepSpeedPlugin(
-                hf_ds_config=self.deepspeed_config(),
+                hf_ds_config=config_for_deepspeed(self),
                 gradient_accumulation_steps=plan.accumulation,
                 gradient_clipping=plan.clip,
                 zero3_init_flag=self.options.get("stage") == 3,

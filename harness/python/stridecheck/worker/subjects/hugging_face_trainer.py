@@ -9,7 +9,13 @@ import torch
 import transformers
 
 from ..trainers.jobs_of_case import job_workarounds
-from ..trainers.on_accelerate import CPU_WORKAROUND, STRATEGIES, AcceleratedJob, add_shared_options
+from ..trainers.on_accelerate import (
+    CPU_WORKAROUND,
+    STRATEGIES,
+    AcceleratedJob,
+    add_shared_options,
+    config_for_deepspeed,
+)
 from ..trainers.strategies import prepare_run, strategy_specs  # noqa: F401
 
 SUBJECT = {
@@ -90,7 +96,7 @@ class TrainerJob(AcceleratedJob):
         plan = self.plan
         settings: dict[str, Any] = {}
         if plan.strategy == "deepspeed":
-            settings["deepspeed"] = self.deepspeed_config()
+            settings["deepspeed"] = config_for_deepspeed(self)
         if plan.strategy_is_an_fsdp:
             settings |= {"fsdp": True, "fsdp_config": self.fsdp_settings()}
         if plan.strategy == "ddp" and plan.may_leave_out_parameters:

@@ -97,7 +97,8 @@ class CaseModule(lightning.LightningModule):  # type: ignore[misc]
 
 class LightningJob(Job):
     def strategy(self) -> Any:
-        plan, options = self.plan, self.options
+        plan = self.plan
+        options = self.options
         if plan.strategy == "ddp":
             return strategies.DDPStrategy(find_unused_parameters=plan.may_leave_out_parameters)
         if plan.strategy == "deepspeed":

@@ -48,6 +48,8 @@ class Job(abc.ABC):
         self.is_of_hugging_face = self.model.computes_its_own_loss()
         # The dtype that the trainer is asked to mix with float32, if any.
         self.mixed_dtype = plan.autocast_dtype or (plan.dtype if plan.keeps_masters else None)
+        # It keeps the folder of DeepSpeed's NVMe offload alive.
+        self.nvme_folder: Any = None
         self.reports: list[dict[str, Any]] = []
 
     @abc.abstractmethod
@@ -58,14 +60,14 @@ class Job(abc.ABC):
         """Call it once the trainer has its settings, as a script does."""
         if self.loads:
             self.spoil_trained_weights()
-        if self.options.get("from_pretrained") and self.is_of_hugging_face:
+        if self.plan.options.get("from_pretrained") and self.is_of_hugging_face:
             # It is imported here because Accelerate and Lightning can do without Transformers.
             from .pretrained import loaded_again
 
             self.model.layers[0] = cast(loaded_again(self.model.layers[0]), self.model.plan)
         if self.plan.strategy_is_an_fsdp and self.plan.keeps_masters:
             widen(self.model)
-        if "compile" in self.options:
+        if self.plan.options.get("compile"):
             compile_layers(self.model, self.options["compile"])
         self.holders = holders_of_places(self.model)
         if self.is_of_hugging_face:

@@ -24,6 +24,14 @@ def add_shared_options(strategy: str, spec: dict[str, Any]) -> None:
         spec["options"].append(flag("auto_values"))
 
 
+def config_for_deepspeed(job: Job) -> dict[str, Any]:
+    from .zero_strategy import trainer_config
+
+    has_width = job.is_of_hugging_face and hasattr(job.model.layers[0].config, "hidden_size")
+    config, job.nvme_folder = trainer_config(job.plan, has_width)
+    return config
+
+
 class AcceleratedJob(Job):
     """A subclass sets `accelerator` before its first report."""
 
@@ -40,13 +48,6 @@ class AcceleratedJob(Job):
             os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
             return mock.patch.object(PartialState, "_prepare_backend", return_value=("gloo", DistributedType.MULTI_GPU))
         return contextlib.nullcontext()
-
-    def deepspeed_config(self) -> dict[str, Any]:
-        from .zero_strategy import trainer_config
-
-        has_width = self.is_of_hugging_face and hasattr(self.model.layers[0].config, "hidden_size")
-        config, self.nvme_folder = trainer_config(self.plan, has_width)
-        return config
 
     def fsdp_settings(self) -> dict[str, Any]:
         """The keys of the section `fsdp_config`, without their prefix."""

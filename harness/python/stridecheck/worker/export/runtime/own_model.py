@@ -16,7 +16,6 @@ from ...one_device import on_one_device
 from ...own_model import Build
 from ...plan import Plan, Watch
 from ...reference.own_reference import OwnReference
-from ...reference.weighting import weigh_batches
 from ...snapshots import with_common_keys_read
 
 
@@ -26,7 +25,8 @@ def following_engine(plan: Plan, build: Build, got: list[dict[str, Any]], batchi
 
     def make_reference(_: Plan, start: int) -> Model:
         model = OwnReference(plan, build, start)
-        weigh_batches(model, batching["weighting"])
+        if weigh := batching.get("weigh"):
+            weigh(model, batching["weighting"])
         models.append(model)
         return model
 

@@ -1,0 +1,46 @@
+"""`--baseline` tells a regression from an old fault."""
+
+import json
+import sys
+
+from conftest import SOURCE
+
+SUBJECT = """
+import os
+
+import torch.distributed as dist
+
+
+def all_reduce(tensor, op=dist.ReduceOp.SUM):
+    if "IS_OLD" in os.environ:
+        dist.all_reduce(tensor, op)
+
+
+def broadcast(tensor, src):
+    pass
+"""
+
+
+def test_only_the_fault_that_the_baseline_lacks_is_a_regression(stridecheck):
+    (stridecheck.folder / "comm.py").write_text(SUBJECT)
+    old_python = stridecheck.folder / "old-python"
+    old_python.write_text(f'#!/bin/sh\nIS_OLD=1 exec {sys.executable} "$@"\n')
+    old_python.chmod(0o755)
+    arguments = ["--subject", "python:comm.py", "--baseline", old_python, "--json", "report.json"]
+    done = stridecheck("run", *arguments, "--seed", 1, "--cases", 4)
+    findings = json.loads((stridecheck.folder / "report.json").read_text())["findings"]
+    assert done.returncode == 1
+    assert {(each["operation"], each["regression"]) for each in findings} == {
+        ("all_reduce", True),
+        ("broadcast", False),
+    }
+    assert "  1. mismatch in all_reduce (no trigger), a REGRESSION" in done.stdout
+    assert "baseline: it fails there too, as mismatch" in done.stdout
+
+
+def test_a_baseline_that_cannot_run_is_refused_before_any_case(stridecheck):
+    subject = f"python:{SOURCE}/examples/python/packed_collectives.py"
+    done = stridecheck("run", "--subject", subject, "--baseline", "absent/python")
+    assert done.returncode == 2
+    assert "under --baseline absent/python: absent/python cannot be run" in done.stderr
+    assert "compared" not in done.stdout
