@@ -43,9 +43,14 @@ def test_the_report_has_a_script_that_sees_two_percent_in_bfloat16(stridecheck):
 
 
 def test_an_engine_that_reports_pieces_has_a_script(stridecheck):
-    write_case(stridecheck, "parallel", {"operation": "transformer", "mesh": {"tp": 2}, "model": {"inner_width": 4}})
+    write_case(
+        stridecheck,
+        "parallel",
+        {"operation": "transformer", "mesh": {"tp": 2}, "model": {"inner_width": 4, "key_value_heads": 2}},
+    )
     script = stridecheck("export", "case.json", "--subject", f"python:{EXAMPLES}/split_mlp.py").stdout
     paths = [stridecheck.folder / "right.py", stridecheck.folder / "wrong.py"]
+    assert "output: summed(output, tp)" in script
     paths[0].write_text(script)
     paths[1].write_text(script.replace("output: summed(output, tp)", "output: output"))
     statuses, logs = run_scripts(paths, preload=("torch._dynamo",))

@@ -58,6 +58,22 @@ def test_the_wrong_tensor_is_fetched_and_the_page_shows_the_trace(located):
     assert "<tr class=first><td>forward<td>model.layers.1.mlp.up_proj" in (folder / "report.html").read_text()
 
 
+def test_a_generated_layer_and_a_pass_that_is_left_out_are_located(stridecheck):
+    source = (SOURCE / "examples/python/engine.py").read_text()
+    faults = (
+        "if self.plan.seed == 1 and dist.get_rank() == 1:\n"
+        "            self.model.layers[1].register_forward_hook(lambda _, inputs, output: 2 * output)\n"
+        "        for batch in batches[: 1 if self.plan.seed == 2 else None]:"
+    )
+    (stridecheck.folder / "engine.py").write_text(source.replace("for batch in batches:", faults))
+    case = {"operation": "train", "layers": [{"kind": "probe"}, {"kind": "linear"}], "accumulation": 2, "width": 3}
+    files = [write_case(stridecheck.folder / f"{seed}.json", "sharding", {**case, "seed": seed}) for seed in (1, 2)]
+    _, report = stridecheck.report("replay", *files, "--subject", "python:engine.py")
+    scaled, left_out = report["findings"]
+    assert scaled["where"].startswith("step 1, forward, module linear1, rank 1")
+    assert left_out["location"]["details"] == ["it ran 1 time on this rank, and 2 times on one device"]
+
+
 def test_a_fault_on_a_mesh_is_located(stridecheck):
     """The ranks hold shards of the MLP, and double the sum of its output, or of its input's gradient."""
     source = (SOURCE / "examples/python/split_mlp.py").read_text()
@@ -67,7 +83,12 @@ def test_a_fault_on_a_mesh_is_located(stridecheck):
         .replace("self.model = model", "self.model = model; FAULT[0] = plan.seed")
         + "\nFAULT = [0]\n"
     )
-    case = {"operation": "transformer", "mesh": {"tp": 2}, "micro_batches": 2, "model": {"inner_width": 4}}
+    case = {
+        "operation": "transformer",
+        "mesh": {"tp": 2},
+        "micro_batches": 2,
+        "model": {"inner_width": 4, "key_value_heads": 2},
+    }
     files = [write_case(stridecheck.folder / f"{seed}.json", "parallel", {**case, "seed": seed}) for seed in (1, 2)]
     _, report = stridecheck.report("replay", *files, "--subject", "python:engine.py")
     places = [(finding["location"]["phase"], finding["location"]["name"]) for finding in report["findings"]]

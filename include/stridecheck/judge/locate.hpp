@@ -52,6 +52,33 @@ inline std::optional<Location> location_of_result(const Outcome& outcome, bool h
   return location;
 }
 
+/// It gives nothing if the rank has called this module as often as one device has, in the call's step.
+inline std::optional<Location> one_sided_call(const TraceComparison& comparison, const TracedCall& call, int rank,
+                                              int share) {
+  const std::size_t on_rank = comparison.of_rank(rank).calls_of(call.step, 0, call.name).size();
+  const std::size_t on_one_device = comparison.reference().calls_of(call.step, share, call.name).size();
+  if (on_rank == on_one_device || call.pass < 0) return std::nullopt;
+  const std::string counts =
+      cat("it ran ", counted(on_rank, "time"), " on this rank, and ", counted(on_one_device, "time"), " on one device");
+  return Location{call.step, "forward", "module", call.name, rank, call.called_at, {counts}, comparison.points()};
+}
+
+/// A rank that leaves out a whole pass, or a generated layer, makes no tensor that could differ.
+inline std::optional<Location> outermost_call_left_out(const TraceComparison& comparison) {
+  for (const TracedCall& call : comparison.reference().calls()) {
+    if (!comparison.rules().is_same_model || !call.parent.empty() || call.step > comparison.rules().last_step) continue;
+    const Mesh mesh = comparison.rules().mesh_of_step(call.step);
+    for (int rank = 0; rank < mesh.world(); ++rank) {
+      const Trace& own = comparison.of_rank(rank);
+      const bool has_fewer = own.calls_of(call.step, 0, call.name).size() <
+                             comparison.reference().calls_of(call.step, call.share, call.name).size();
+      if (mesh.data_index(rank) == call.share && has_fewer && !own.calls().empty())
+        return one_sided_call(comparison, call, rank, call.share);
+    }
+  }
+  return std::nullopt;
+}
+
 class PartingLocator {
  public:
   /// The comparison must have a parting.
@@ -77,17 +104,13 @@ class PartingLocator {
   /// module by a right one, so such calls count only where a tensor differs.
   [[nodiscard]] std::optional<Location> of_one_sided_module() const {
     const std::string& culprit = is_callers_work() ? call_.parent : call_.name;
-    const auto [own_calls, right_calls] = counts_of_calls(culprit);
-    if (!comparison_.rules().is_same_model || own_calls != right_calls) return std::nullopt;
+    const TracedCall of_culprit{.step = call_.step, .name = culprit};
+    if (!comparison_.rules().is_same_model || one_sided_call(comparison_, of_culprit, rank_, call_.share))
+      return std::nullopt;
     for (const Trace* side : {&comparison_.reference(), &comparison_.of_rank(rank_)}) {
       for (const TracedCall& call : side->calls()) {
-        if (call.step != call_.step || call.parent != culprit || call.pass < 0) continue;
-        const auto [on_rank, on_one_device] = counts_of_calls(call.name);
-        if (on_rank == on_one_device) continue;
-        const std::string counts = cat("it ran ", counted(on_rank, "time"), " on this rank, and ",
-                                       counted(on_one_device, "time"), " on one device");
-        return Location{call.step, "forward",      "module", call.name,
-                        rank_,     call.called_at, {counts}, comparison_.points()};
+        if (call.step != call_.step || call.parent != culprit) continue;
+        if (auto location = one_sided_call(comparison_, call, rank_, call_.share)) return location;
       }
     }
     return std::nullopt;
@@ -160,11 +183,6 @@ class PartingLocator {
                std::setprecision(2), parting_.bound * 100, '%');
   }
 
-  [[nodiscard]] std::pair<std::size_t, std::size_t> counts_of_calls(const std::string& name) const {
-    return {comparison_.of_rank(rank_).calls_of(call_.step, 0, name).size(),
-            comparison_.reference().calls_of(call_.step, call_.share, name).size()};
-  }
-
   [[nodiscard]] bool is_callers_work() const { return right_.role == "input" || right_.role == "output gradient"; }
 
   const TraceComparison& comparison_;
@@ -194,9 +212,10 @@ inline std::optional<Location> locate_in_training(const Outcome& failure, const 
     if (auto one_sided = locator.of_one_sided_module()) return one_sided;
     return with_wrong_elements(locator.of_module(), locator, sides);
   }
+  if (auto left_out = outermost_call_left_out(comparison)) return left_out;
   Location location = location_of_result(failure, comparison.clears_gradient_of(failure.wrong_result->name)).value();
   location.trace = comparison.points();
-  if (!location.trace.empty()) location.details = {"every module's outputs and gradients agree until then"};
+  if (!location.trace.empty()) location.details = {"every traced output and gradient agrees until then"};
   return location;
 }
 

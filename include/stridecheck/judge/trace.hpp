@@ -33,7 +33,7 @@ struct TracedCall {
   int share = 0;  ///< Only the reference knows it, and the next member.
   int pass = 0;   ///< Which of the share's micro-batches it belongs to.
   std::string name{};
-  std::string parent{};  ///< The module that has called it, or no text.
+  std::string parent{};  ///< The module that has called it or holds the parameter, or no text.
   std::string called_at{};
   std::string defined_at{};  ///< It is empty for one of PyTorch's own modules.
 };

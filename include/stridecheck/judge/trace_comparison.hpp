@@ -83,6 +83,7 @@ class TraceComparison {
   }
 
  private:
+  using Calls = std::vector<std::size_t>;
   using Share = std::pair<int, int>;  // A step, and a share of its data.
 
   static bool is_same_pass(const TracedCall& one, const TracedCall& other) {
@@ -119,7 +120,7 @@ class TraceComparison {
     const Mesh mesh = rules_.mesh_of_step(call.step);
     std::vector<Counterpart> held;
     for (int rank = 0; rank < mesh.world(); ++rank) {
-      if (mesh.data_index(rank) != call.share) continue;
+      if (mesh.data_index(rank) != call.share || !is_used_alike(rank, call)) continue;
       const auto own_call = matching_call(rank, right.call);
       const TracedTensor* tensor = own_call ? of_rank(rank).find(*own_call, right) : nullptr;
       if (tensor != nullptr || (own_call && is_lost_gradient(rank, *own_call, right))) held.push_back({rank, tensor});
@@ -137,31 +138,41 @@ class TraceComparison {
   /// The rank's call in the place of this one of the reference's.
   [[nodiscard]] std::optional<std::size_t> matching_call(int rank, std::size_t position) {
     const TracedCall& call = reference_.calls()[position];
-    const std::vector<std::size_t> right = reference_.calls_of(call.step, call.share, call.name);
-    const std::vector<std::size_t> own = of_rank(rank).calls_of(call.step, 0, call.name);
+    const Calls right = reference_.calls_of(call.step, call.share, call.name);
+    const Calls own = of_rank(rank).calls_of(call.step, 0, call.name);
     auto number = static_cast<std::size_t>(std::ranges::find(right, position) - right.begin());
     if (own.size() > right.size()) {
       const auto [offset, is_new] = offsets_.try_emplace({rank, right.front()});
-      if (is_new) offset->second = best_offset(rank, right.front(), {own.begin(), own.end() - std::ssize(right) + 1});
+      if (is_new) offset->second = best_offset(rank, right, own);
       number += offset->second;
     }
     return number < own.size() ? std::optional(own[number]) : std::nullopt;
   }
 
-  /// An engine may make passes of its own, as a pipeline does to learn its shapes. So a rank's first real call is taken
-  /// to be the candidate that is most like the reference's first.
-  [[nodiscard]] std::size_t best_offset(int rank, std::size_t first, const std::vector<std::size_t>& candidates) const {
-    Numbers errors(candidates.size());
+  /// An engine may make passes of its own, as a pipeline does to learn its shapes. So the rank's real calls are taken
+  /// to be the run that is most like the reference's, and among equals the last.
+  [[nodiscard]] std::size_t best_offset(int rank, const Calls& right_calls, const Calls& own_calls) const {
+    Numbers errors(own_calls.size() - right_calls.size() + 1);
     for (const TracedTensor& right : reference_.tensors()) {
-      if (right.call != first) continue;
-      for (std::size_t number = 0; number < candidates.size(); ++number) {
-        const TracedTensor* own = of_rank(rank).find(candidates[number], right);
+      const auto number = static_cast<std::size_t>(std::ranges::find(right_calls, right.call) - right_calls.begin());
+      for (std::size_t offset = 0; offset < errors.size() && number < right_calls.size(); ++offset) {
+        const TracedTensor* own = of_rank(rank).find(own_calls[number + offset], right);
         const bool is_comparable = own != nullptr && !right.is_gradient() && own->shape == right.shape;
-        if (own == nullptr) errors[number] += 1;
-        if (is_comparable) errors[number] += std::min(1.0, relative_distance(own->digest.sketch, right.digest.sketch));
+        if (own == nullptr) errors[offset] += 1;
+        if (is_comparable) errors[offset] += std::min(1.0, relative_distance(own->digest.sketch, right.digest.sketch));
       }
     }
-    return static_cast<std::size_t>(std::ranges::min_element(errors) - errors.begin());
+    return static_cast<std::size_t>(errors.rend() - std::min_element(errors.rbegin(), errors.rend())) - 1;
+  }
+
+  /// An engine that has replaced a module may use its parts in other ways, as one with experts of its own does. A pass
+  /// of the engine's own may add to a parameter's gradient.
+  [[nodiscard]] bool is_used_alike(int rank, const TracedCall& call) const {
+    if (call.parent.empty()) return true;
+    const Calls right = reference_.calls_of(call.step, call.share, call.parent);
+    const Calls own = of_rank(rank).calls_of(call.step, 0, call.parent);
+    if (right.empty() || own.empty() || (call.pass < 0 && own.size() != right.size())) return false;
+    return is_used_alike(rank, reference_.calls()[right.front()]);
   }
 
   /// A parameter's gradient is summed over the passes, and has the factor of the first.

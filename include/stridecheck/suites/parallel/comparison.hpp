@@ -114,7 +114,7 @@ class ParallelComparison {
     }
     for (const WeightFacts& weight : std::views::reverse(weights_)) {
       const Requirement required = requirement(step, "weight", weight, right_.weight(step, weight));
-      const WrongResult result{step, Kind::weight, weight.name, has_gradients};
+      const WrongResult result{step, weight.is_statistic ? Kind::buffer : Kind::weight, weight.name, has_gradients};
       if (const auto difference = judge.check(required))
         return with_pattern(*difference, result, required.right, starting_value(drawn_, weight));
     }

@@ -53,6 +53,7 @@ class RankTrace:
 
     def traced_job(self, job_class: Any) -> Any:
         trace = self
+        self.step_defined_at = line_of_definition(job_class.train)
 
         class Traced(job_class):  # type: ignore[misc]
             def build_module(self) -> nn.Module:

@@ -189,14 +189,14 @@ class Tracer:
                 continue
             self.note((call, "parameter", name), parameter)
             if parameter.requires_grad:
-                self.watch_gradient(name, parameter, self.calls[call]["called_at"])
+                self.watch_gradient(name, parameter, self.calls[call])
 
-    def watch_gradient(self, name: str, parameter: torch.Tensor, called_at: str) -> None:
+    def watch_gradient(self, name: str, parameter: torch.Tensor, holder: dict[str, Any]) -> None:
         def place_now() -> Place:
             key = (self.moment["step"], self.moment["share"], name)
             if key not in self.gradient_calls:
                 self.gradient_calls[key] = len(self.calls)
-                about = {"name": name, "parent": "", "called_at": called_at, "defined_at": ""}
+                about = {"name": name, "parent": holder["name"], "called_at": holder["called_at"], "defined_at": ""}
                 self.calls.append({**self.moment, "pass": NO_PASS, **about})
             return self.gradient_calls[key], "parameter gradient", name
 
