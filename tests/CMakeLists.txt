@@ -83,7 +83,7 @@ if(NOT PYTEST)
   message(WARNING "SKIPPED: the tests that are written in Python, because pytest was not found.")
   return()
 endif()
-foreach(folder program compatibility packaging hosts worker)
+foreach(folder program answers compatibility packaging hosts worker)
   add_test(NAME ${folder}_tests COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${folder}
     -o "pythonpath=${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/harness/python")
   set_tests_properties(${folder}_tests PROPERTIES LABELS cpu ENVIRONMENT "STRIDECHECK_BUILD=${PROJECT_BINARY_DIR}")

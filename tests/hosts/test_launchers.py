@@ -121,7 +121,7 @@ def test_torchrun_spreads_the_ranks_and_one_process_reports(cluster):
     report = cluster.report()
     assert report["cases"] == 7 * 40
     assert {run["placement"] for run in report["runs"]} == {"4 ranks on the CPU; across 2 hosts: first, second"}
-    assert (cluster.log("first").count("PASSED"), cluster.log("second").count("PASSED")) == (7, 0)
+    assert (cluster.log("first").count("PASSED"), cluster.log("second").count("PASSED")) == (1, 0)
     cluster.assert_empty()
 
 

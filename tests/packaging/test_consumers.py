@@ -111,6 +111,6 @@ def test_the_installed_program_needs_no_checkout(tmp_path, prefix):
         command = ("unshare", "--mount", "sh", "-c", hidden, "-", SOURCE, BUILD, prefix / "bin/stridecheck")
         return run(*command, *arguments.split(), status=status, cwd=tmp_path)
 
-    assert "Known faults" in stridecheck("run --subject gloo --cases 12 --seed 1", 0)
+    assert "known finding" in stridecheck("run --subject gloo --cases 12 --seed 1", 0)
     assert "NEW mismatch" in stridecheck("run --subject python:packed_collectives.py --cases 8 --seed 1", 1)
-    assert "Known faults" in stridecheck("run --subject ddp --suite sharding --cases 2 --seed 1", 0)
+    assert "known finding" in stridecheck("run --subject ddp --suite sharding --cases 2 --seed 1", 0)

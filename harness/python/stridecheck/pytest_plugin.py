@@ -15,7 +15,6 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "time": {"type": float, "metavar": "SECONDS", "help": "the time of each check"},
     "device": {"choices": ["cpu", "cuda"], "help": "where the ranks run"},
 }
-EARLIER_OVERRIDES = pytest.StashKey[dict[str, Any]]()
 
 
 class Hooks:
@@ -40,13 +39,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "stridecheck: a case file that is replayed as a test")
     given = {name: config.getoption(f"stridecheck_{name}") for name in OPTIONS}
-    config.stash[EARLIER_OVERRIDES] = dict(api.OVERRIDES)
     api.OVERRIDES.update({name: value for name, value in given.items() if value is not None})
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:
     api.OVERRIDES.clear()
-    api.OVERRIDES.update(config.stash.get(EARLIER_OVERRIDES, {}))
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

@@ -118,13 +118,18 @@ inline std::string trace_row(const Json& point, bool is_wrong, bool is_first_wro
 /// Each module's error against its bound, in the order in which the pass ran. It is empty if there is no trace.
 inline std::string trace_picture(const Json& location) {
   if (location.is_null() || location["trace"].empty()) return "";
-  std::string rows;
-  bool has_parted = false;
-  for (const Json& point : location["trace"]) {
-    const bool is_wrong = !point["bound"].is_null() && (point["error"].is_null() || point["error"] > point["bound"]);
-    rows += trace_row(point, is_wrong, is_wrong && !has_parted);
-    has_parted = has_parted || is_wrong;
-  }
+  constexpr std::ptrdiff_t rows_before_parting = 12;
+  const auto is_wrong = [](const Json& point) {
+    return !point["bound"].is_null() && (point["error"].is_null() || point["error"] > point["bound"]);
+  };
+  const auto& points = location["trace"].get_ref<const Json::array_t&>();
+  const auto parting = std::ranges::find_if(points, is_wrong);
+  // The first wrong row must be in sight, however deep the model is.
+  const std::ptrdiff_t left_out =
+      parting == points.end() ? 0 : std::max<std::ptrdiff_t>(parting - points.begin() - rows_before_parting, 0);
+  std::string rows = left_out == 0 ? "" : cat("<tr><td colspan=5>Earlier rows that agree: ", left_out);
+  for (auto point = points.begin() + left_out; point != points.end(); ++point)
+    rows += trace_row(*point, is_wrong(*point), point == parting);
   return cat(
       "<figure class=trace><figcaption>The trace. A bar is a module's error on a logarithmic scale, and the black "
       "mark is what rounding explains.</figcaption><table><tr><th>phase<th>module<th><th>error<th>bound",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <memory>
 #include <optional>
 #include <stridecheck/judge/locate.hpp>
@@ -71,7 +72,7 @@ class SubjectRunner {
       if (drawn.history().empty()) {
         if (auto traced = oracle.trace(drawn, executor_.setting_for(drawn), ask_ranks)) return traced;
       }
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
       // The finding stands, whatever has kept its trace from running.
       auto location = location_of_result(failure.outcome);
       if (location) location->details.push_back("there is no trace: " + first_line(error.what()));

@@ -1,5 +1,6 @@
 """Writes the script for an `export` request."""
 
+import ast
 import dataclasses
 import importlib
 import re
@@ -61,6 +62,9 @@ def enter_built_in(row: Row, check: Check) -> Linker:
     subject = SourceFile(row.file)
     if not subject.binders(check.tested):
         raise Unexportable(f"{row.name} has no {check.tested}; choose a subject that has")
+    for statement in subject.binders("Engine"):
+        if any(isinstance(node, ast.FunctionDef) and node.name == "placements" for node in ast.walk(statement.node)):
+            raise Unexportable(f"{row.name} holds pieces of its weights, and a script compares only whole ones")
     changes_plan = any(may_change_plan(statement.node) for statement in subject.statements)
     linker = Linker([] if changes_plan else check.plans)
     linker.files[row.file] = subject

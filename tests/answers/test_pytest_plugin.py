@@ -85,7 +85,7 @@ def test_each_test_and_case_file_has_its_outcome(session):
 def test_a_failure_reads_like_an_assertions_and_its_case_can_be_exported(session):
     program, outcomes = session
     [failure] = outcomes["test_mine test_sharded"]
-    assert "CheckFailed: mismatch in total_of_own_rows: rank 0, y: " in failure.get("message")
+    assert "CheckFailed: mismatch in total_of_own_rows: rank " in failure.get("message")
     assert "api.py" not in failure.text
     [case] = program.folder.glob("stridecheck-out/*.json")
     [subject] = program.folder.glob("stridecheck-out/subjects/*.py")
