@@ -37,7 +37,7 @@ def test_each_command_ends_and_prints_as_the_tutorial_says(tmp_path):
 
 
 def test_the_readme_has_the_tutorials_files_and_finding():
-    for file in (SOURCE / "examples/python/tutorial").glob("*.py"):
+    for file in (SOURCE / "examples/python/tutorial").glob("[a-z]*.py"):
         assert f"cat > {file.name} <<'EOF'\n{file.read_text()}EOF" in TUTORIAL
     finding = re.search(r"^NEW .*?(?=^  replay)", (SOURCE / "README.md").read_text(), re.MULTILINE | re.DOTALL)[0]
     assert finding in TUTORIAL

@@ -82,6 +82,15 @@ def test_a_failing_run_ends_with_its_first_cause_and_its_verdict(gloo_run):
     assert any(f"cause: {report['findings'][0]['cause']}" in line for line in last_screen)
 
 
+def test_a_replay_says_why_a_case_is_invalid(stridecheck):
+    case = {"operation": "broadcast", "shape": [2], "root": 2}
+    (stridecheck.folder / "case.json").write_text(json.dumps({"format": 1, "suite": "collectives", "case": case}))
+    assert (
+        "invalid input, which the subject rejected too: "
+        in stridecheck("replay", "case.json", "--subject", "safe").stdout
+    )
+
+
 def test_a_name_that_is_like_no_other_gets_no_guess(stridecheck):
     done = stridecheck("subjects")
     assert done.stderr == 'stridecheck: unknown command "subjects". Valid: run, replay, export, list, doctor\n'

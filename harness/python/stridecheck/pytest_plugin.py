@@ -15,6 +15,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "time": {"type": float, "metavar": "SECONDS", "help": "the time of each check"},
     "device": {"choices": ["cpu", "cuda"], "help": "where the ranks run"},
 }
+LIST_OF_WORDS: Any = "args"
 
 
 class Hooks:
@@ -33,7 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name, settings in OPTIONS.items():
         group.addoption(f"--stridecheck-{name}", **settings)
     about = "the names of the folders whose case files are tests"
-    parser.addini("stridecheck_folders", about, type="args", default=["stridecheck_cases"])
+    parser.addini("stridecheck_folders", about, type=LIST_OF_WORDS, default=["stridecheck_cases"])
 
 
 def pytest_configure(config: pytest.Config) -> None:

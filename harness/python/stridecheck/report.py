@@ -55,8 +55,9 @@ class SetupError(RuntimeError):
 
 
 def read_finding(members: dict[str, Any]) -> Finding:
-    plain = {name: members[name] for name in Finding.__dataclass_fields__}
-    return Finding(**plain | {"case_file": Path(members["case_file"]) if members["case_file"] else None})
+    values: dict[str, Any] = {name: members[name] for name in Finding.__dataclass_fields__}
+    values["case_file"] = Path(members["case_file"]) if members["case_file"] else None
+    return Finding(**values)
 
 
 def read_report(members: dict[str, Any], text: str) -> Report:

@@ -50,7 +50,8 @@ class SlopeCheck {
     double limit = floor;
     double mean_square = 0;
     for (int number = 0; number < ReferenceRuns::perturbed_count; ++number) {
-      if (!(size > limit && limit <= largest_telling_limit)) break;
+      const bool needs_another_run = size > limit && limit <= largest_telling_limit;
+      if (!needs_another_run) break;
       mean_square += std::pow(slope_of(runs_->perturbed_numbers(name_, number)), 2) / ReferenceRuns::perturbed_count;
       limit = std::hypot(floor, margin * std::sqrt(mean_square));
     }

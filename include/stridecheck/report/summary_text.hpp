@@ -71,6 +71,10 @@ inline void write_setting(std::ostream& out, std::span<const Result> results) {
   for (const Result& result : results) {
     if (result.placement.empty()) continue;
     add(cat(result.placement, result.replayed ? "" : cat("; seed ", result.seed)));
+    // A case file that is invalid passes, so its writer must hear why nothing was compared.
+    for (const auto& [reason, count] : result.rejections) {
+      if (result.replayed) add("invalid input, which the subject rejected too: " + reason);
+    }
     for (const std::string& note : result.notes) {
       if (!note.starts_with("warning: ")) add(note);
     }
@@ -141,11 +145,13 @@ inline void write_warnings(std::ostream& out, std::span<const Result> results) {
 /// A long report may have scrolled away, so its first faults are named again beside the verdict.
 inline void write_first_faults(std::ostream& out, std::span<const Result> results) {
   constexpr std::size_t most = 3;
-  std::vector<Fault> faults = new_faults(results);
-  const auto has_regression = [](const Fault& fault) {
-    return std::ranges::any_of(fault.variants, [](const Finding* finding) { return finding->regression == true; });
-  };
-  std::ranges::stable_partition(faults, has_regression);
+  std::vector<Fault> faults;
+  for (const bool is_regression : {true, false}) {
+    for (const Fault& fault : new_faults(results)) {
+      const auto is_marked = [](const Finding* finding) { return finding->regression == true; };
+      if (std::ranges::any_of(fault.variants, is_marked) == is_regression) faults.push_back(fault);
+    }
+  }
   for (std::size_t number = 0; number < std::min(most, faults.size()); ++number) {
     const Finding& first = *faults[number].variants.front();
     out << "  " << number + 1 << ". " << headline(first) << subject_text(faults[number], results) << '\n';

@@ -51,7 +51,10 @@ class ProbeTrace {
   }
 
   /// What the probes have noted, in place of `plain` if there is a trace.
-  [[nodiscard]] static Observation or_else(Observation plain) { return current() ? current()->observation() : plain; }
+  [[nodiscard]] static Observation or_else(Observation plain) {
+    if (current()) return current()->observation();
+    return plain;
+  }
 
  private:
   class Notes {
