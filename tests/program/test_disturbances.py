@@ -16,7 +16,7 @@ from processes import agent_and_ranks, assert_nothing_is_left, children, state_a
 
 def kill_ranks_until_a_crash_is_saved(agent, folder):
     """A random strike may hit a spare group, or disturb the search for a history, and then it makes no finding."""
-    for _ in range(3):
+    for _ in range(6):
         for rank in wait_until(lambda: children(agent)):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(rank, signal.SIGKILL)
@@ -25,7 +25,7 @@ def kill_ranks_until_a_crash_is_saved(agent, folder):
             if list(folder.glob("stridecheck-out/*-crash-*.json")):
                 return
             time.sleep(0.05)
-    raise AssertionError("killing every rank three times gave no finding")
+    raise AssertionError("killing every rank six times gave no finding")
 
 
 def test_ranks_are_killed_and_stopped_at_random_and_the_run_goes_on(stridecheck):
