@@ -54,6 +54,32 @@ TEST_CASE("a history keeps only the earlier cases that matter, and makes them pl
   CHECK(result.findings.at(0).history == history_of({1, "a"}, 5));
 }
 
+TEST_CASE("a history whose time is up is run once and kept unshrunk, so that later suites keep their time") {
+  const bool only_counts = GENERATE(true, false);
+  int runs = 0;
+  const Subject worn_out = remembering([&](const std::vector<Toy>& earlier, const Toy& /*toy*/) {
+    ++runs;
+    return earlier.size() >= 137 && (only_counts || earlier.front().has('b'));
+  });
+  const Suite suite = toy_suite();
+  Result result;
+  Search run{suite, trials_of(worn_out), result};
+  Trial failure{suite.kinds[0].source->parse(Toy{900, "a"}), {Verdict::mismatch}};
+  failure.outcome.earlier_cases.assign(200, suite.kinds[0].source->parse(Toy{1, "b"}));
+  Triage(run, now() - 100).handle(failure);
+
+  CHECK(runs < 220);
+  const Finding& finding = result.findings.at(0);
+  CHECK_FALSE(finding.shrunk);
+  if (only_counts) {
+    CHECK(finding.trigger == Trigger{"history"});
+    CHECK(finding.history == history_of({900, "a"}, 200));
+  } else {
+    CHECK(finding.flaky());
+    CHECK_THAT(finding.outcome.details.at(0), Catch::Matchers::ContainsSubstring("the time was too short"));
+  }
+}
+
 TEST_CASE("a failure that nothing brings back is a flaky finding, and no match") {
   int calls = 0;
   const Subject once = remembering([&](const auto& /*earlier*/, const Toy& /*toy*/) { return ++calls == 20; });

@@ -166,7 +166,7 @@ class CheckRun {
             .until = own_time_ends(),
             .overtime = inputs_.overtime + grace / 2,
             .time_of_later_suites = inputs_.overtime,
-            .longest_shrink = std::max(15.0, (end_of_all_suites - start_) / 8),
+            .longest_triage = std::max(15.0, (end_of_all_suites - start_) / 8),
             .shard = options_.shard,
             .can_wait = [this](const Trial& failure) { return next_check_can_triage(failure); },
             .on_stuck_case = [this](const CasePtr& drawn, double seconds) { stuck_ = {drawn, seconds}; }};

@@ -36,7 +36,7 @@ struct Budget {
   double until = never;             ///< No case is drawn after this time.
   double overtime = 0;              ///< Seconds after that for which a failure may still be shrunk.
   double time_of_later_suites = 0;  ///< It is part of the overtime.
-  double longest_shrink = never;
+  double longest_triage = never;    ///< Seconds for one failure, with its variants.
   Shard shard{};
   /// Whether the next suite can triage the failure, so that it needs no overtime.
   std::function<bool(const Trial&)> can_wait = [](const Trial& /*failure*/) { return false; };
@@ -143,7 +143,7 @@ class Explorer {
   void triage(Trial failure) {
     const auto open =
         investigations_.insert(investigations_.end(), {operation_of(failure), Symptom::of(failure.outcome), now()});
-    Triage(search_, std::min(budget_.until + budget_.overtime, now() + budget_.longest_shrink))
+    Triage(search_, std::min(budget_.until + budget_.overtime, now() + budget_.longest_triage))
         .handle(std::move(failure));
     seconds_of_triage_ += now() - open->start;
     investigations_.erase(open);

@@ -7,6 +7,7 @@
 // - Each step keeps the symptom. It makes the history shorter, or puts one case in place of all the others.
 // - A failure that its whole history does not bring back, or that the shrunk one does not bring back once more,
 //   has none, and is left to be a flaky finding.
+// - A history runs alone, and may take as long as the suite has. So only the first try may end after the time is up.
 
 #include <algorithm>
 #include <cstddef>
@@ -61,13 +62,13 @@ inline Executor with_histories(Executor execute, std::shared_ptr<Slots> slots = 
 
 class HistoryFinder {
  public:
-  HistoryFinder(const Trials& trials, const Trial& failure)
-      : trials_(trials), last_(failure.drawn), symptom_(Symptom::of(failure.outcome)) {
+  HistoryFinder(const Trials& trials, const Trial& failure, double until)
+      : trials_(trials), last_(failure.drawn), symptom_(Symptom::of(failure.outcome)), until_(until) {
     for (const CasePtr& earlier : failure.outcome.earlier_cases) history_.push_back({earlier});
   }
 
-  /// The failure as a case with a history, if it is one. The history is not shrunk past the time `until`.
-  std::optional<Trial> find(double until) {
+  /// The failure as a case with a history, if it is one.
+  std::optional<Trial> find() {
     // A case file could not hold many more.
     constexpr std::size_t most_stored = 1000;
     const History whole = history_;
@@ -76,21 +77,40 @@ class HistoryFinder {
     // fewer calls than they did.
     const bool only_counts = try_history({{last_, length}}) || try_history({{last_, 4 * length}});
     if (!only_counts && !try_history(whole)) return std::nullopt;
-    until_ = std::min(until, now() + most_seconds);
+    shrink_until_ = std::min(until_, now() + most_seconds);
     remove_cases();
     // What is left may be many cases of one kind, and then any of them will do for all.
     if (history_.size() > 1) try_history({{history_.front().drawn, length_of_history(history_)}});
     lower_counts();
-    if (history_.size() > most_stored || !try_history(history_)) return std::nullopt;
+    if (history_.size() > most_stored) return std::nullopt;
+    if (has_time_for(history_) && !try_history(history_)) return std::nullopt;
     return failure_;
   }
+
+  /// Whether some history was not tried, since it would have taken too long.
+  [[nodiscard]] bool was_cut_short() const { return was_cut_short_; }
 
  private:
   static constexpr double most_seconds = 120;
 
+  /// It goes by the pace of the longest history so far.
+  bool has_time_for(const History& history) {
+    if (longest_tried_ == 0) return true;
+    const double seconds = seconds_of_a_case_ * static_cast<double>(length_of_history(history));
+    const bool has_time = now() + seconds <= until_;
+    if (!has_time) was_cut_short_ = true;
+    return has_time;
+  }
+
   bool try_history(History history) {
+    if (!has_time_for(history)) return false;
+    const double start = now();
     Trial trial{after_history(history, last_)};
     trial.outcome = trials_.run(*trial.drawn, patience_for(symptom_.verdict), Ranks::fresh);
+    if (const std::int64_t length = length_of_history(history); length > longest_tried_) {
+      longest_tried_ = length;
+      seconds_of_a_case_ = (now() - start) / static_cast<double>(length);
+    }
     if (!symptom_.shows_in(trial.outcome)) return false;
     history_ = std::move(history);
     failure_ = std::move(trial);
@@ -100,7 +120,7 @@ class HistoryFinder {
   /// Leaves out each half, then each quarter, and so on down to single cases.
   void remove_cases() {
     for (std::ptrdiff_t run = std::ssize(history_) / 2; run > 0; run /= 2) {
-      for (std::ptrdiff_t first = 0; first < std::ssize(history_) && now() < until_;) {
+      for (std::ptrdiff_t first = 0; first < std::ssize(history_) && now() < shrink_until_;) {
         History shorter = history_;
         shorter.erase(shorter.begin() + first, shorter.begin() + std::min(first + run, std::ssize(shorter)));
         if (shorter.empty() || !try_history(std::move(shorter))) first += run;
@@ -111,7 +131,7 @@ class HistoryFinder {
   /// Finds each case's lowest count by bisection.
   void lower_counts() {
     for (std::size_t index = 0; index < history_.size(); ++index) {
-      for (std::int64_t too_few = 0; too_few + 1 < history_[index].times && now() < until_;) {
+      for (std::int64_t too_few = 0; too_few + 1 < history_[index].times && now() < shrink_until_;) {
         History shorter = history_;
         const std::int64_t middle = (too_few + history_[index].times) / 2;
         shorter[index].times = middle;
@@ -123,9 +143,13 @@ class HistoryFinder {
   const Trials& trials_;
   CasePtr last_;
   Symptom symptom_;
+  double until_;
+  double shrink_until_ = never;
   History history_;
   Trial failure_;
-  double until_ = never;
+  std::int64_t longest_tried_ = 0;
+  double seconds_of_a_case_ = 0;
+  bool was_cut_short_ = false;
 };
 
 }  // namespace stridecheck::detail

@@ -17,6 +17,7 @@
 #include <stridecheck/search/search.hpp>
 #include <stridecheck/support/clock.hpp>
 #include <stridecheck/support/time_limit.hpp>
+#include <string>
 #include <utility>
 
 namespace stridecheck::detail {
@@ -129,11 +130,33 @@ class Triage {
       const Finding& finding = search_.found[index];
       if (contains(finding.trigger, history_feature) && Symptom::of(finding).shows_in(failure.outcome)) return index;
     }
-    if (std::optional<Trial> found = HistoryFinder(search_.trials, failure).find(until_)) failure = *std::move(found);
+    HistoryFinder finder(search_.trials, failure, until_);
+    if (std::optional<Trial> found = finder.find()) {
+      failure = *std::move(found);
+    } else if (finder.was_cut_short()) {
+      failure.outcome.details.emplace_back("it may need earlier cases, but the time was too short to try them all");
+    }
+    lacks_time_for_history_ = finder.was_cut_short();
     return std::nullopt;
   }
 
+  /// Each rerun would run the whole history, and no other job could work meanwhile. The next run goes on with it.
+  [[nodiscard]] Investigator::Conclusion conclude_with_unshrunk_history(const Trial& failure) const {
+    Investigator::Conclusion conclusion = unshrunk(failure);
+    conclusion.finding.trigger = {std::string(history_feature)};
+    return conclusion;
+  }
+
+  [[nodiscard]] Investigator::Conclusion unshrunk(const Trial& failure) const {
+    Finding finding = search_.finding_for(failure);
+    finding.shrunk = false;
+    finding.occurrences = finding.reruns = finding.recurrences = 1;
+    return {std::move(finding), failure.drawn};
+  }
+
   Investigator::Conclusion investigate(Trial& failure) {
+    const bool has_history = !failure.drawn->history().empty();
+    if (has_history && (lacks_time_for_history_ || now() > until_)) return conclude_with_unshrunk_history(failure);
     Investigator investigator(search_, failure, until_);
     try {
       return investigator.conclude();
@@ -172,10 +195,7 @@ class Triage {
   std::optional<Investigator::Conclusion> conclude_without_shrinking(const CasePtr& drawn) {
     const Trial trial{drawn, search_.trials.run(*drawn, Patience::full, Ranks::clean)};
     if (!search_.trials.fails(trial.outcome)) return std::nullopt;
-    Finding finding = search_.finding_for(trial);
-    finding.shrunk = false;
-    finding.occurrences = finding.reruns = finding.recurrences = 1;
-    return Investigator::Conclusion{std::move(finding), drawn};
+    return unshrunk(trial);
   }
 
   /// Code paths often share a fault. Trying the shrunk case on the others is cheaper than shrinking each afresh.
@@ -215,6 +235,7 @@ class Triage {
 
   Search& search_;
   double until_;
+  bool lacks_time_for_history_ = false;
   Experiments experiments_{search_.trials, {Verdict::mismatch}, 1, &search_.cache};
 };
 
