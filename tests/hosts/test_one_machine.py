@@ -44,6 +44,11 @@ def descendants(pid: int, generations: int) -> list[int]:
     return [each for child in children(pid) for each in descendants(child, generations - 1)]
 
 
+def wait_until_bound(pid: int, cores: set[int]) -> None:
+    """A starting rank visits each core in turn, since that is how OpenMP surveys them. So one look is not enough."""
+    wait_until(lambda: os.sched_getaffinity(pid) == cores)
+
+
 @needs_two_cores
 def test_ranks_escape_the_one_core_that_open_mpi_binds_a_process_to(stridecheck: Program) -> None:
     mpirun = [str(require(TESTBED / "mpirun")), "--allow-run-as-root", "-n", "1"]
@@ -52,7 +57,7 @@ def test_ranks_escape_the_one_core_that_open_mpi_binds_a_process_to(stridecheck:
         rank = wait_until(lambda: descendants(launcher.pid, 4))[0]
         (script,) = children(launcher.pid)
         assert os.sched_getaffinity(script) < CORES
-        assert os.sched_getaffinity(rank) == CORES
+        wait_until_bound(rank, CORES)
         # mpirun would wait a second for each of its own signals.
         os.kill(children(script)[0], signal.SIGKILL)
         launcher.wait(60)
@@ -67,8 +72,8 @@ def test_ranks_get_the_cores_of_all_the_processes_on_their_machine(stridecheck: 
         running(stridecheck, ["taskset", "--cpu-list", str(given[1]), *ENDLESS], RANK=1, **place) as server,
     ):
         rank = wait_until(lambda: descendants(driver.pid, 2))[0]
-        assert os.sched_getaffinity(rank) == set(given)
-        wait_until(lambda: os.sched_getaffinity(server.pid) == set(given))
+        wait_until_bound(rank, set(given))
+        wait_until_bound(server.pid, set(given))
 
 
 def test_processes_meet_after_a_restart_that_only_one_host_has_counted(stridecheck: Program) -> None:
