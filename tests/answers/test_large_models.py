@@ -32,6 +32,14 @@ def test_one_wrong_element_in_millions_is_found_and_right_runs_pass(stridecheck)
     assert not list(stridecheck.folder.glob("stridecheck-*/case-*"))
 
 
+def test_a_small_error_where_no_batch_reaches_is_not_lost_among_the_roundings_of_adam(stridecheck):
+    case = {"optimizer": "adam", "learning_rate": 2.0**-7, "dtype": "bfloat16", "engine": {"fault": "drifts"}}
+    (stridecheck.folder / "case.json").write_text(json.dumps({"format": 1, "suite": "model", "case": case}))
+    own_code = ("--subject", f"python:{SUBJECT}", "--model", f"{SUBJECT}:embedding")
+    _, report = stridecheck.report("replay", "case.json", *own_code)
+    assert [finding["details"][0].partition("  ")[0] for finding in report["findings"]] == ["[1234, 567]"]
+
+
 def test_a_model_that_cannot_fit_is_refused_before_any_case(stridecheck):
     """Its parameters are views of one number, so building it takes no memory."""
     (stridecheck.folder / "huge.py").write_text(

@@ -13,10 +13,22 @@ def build():
     return module, lambda: torch.randn(4, WIDTH), lambda module, x: module(x).float().square().mean()
 
 
+def embedding():
+    """No batch reaches the row of the spoilt element, and each reaches the rows around it."""
+    ids = torch.tensor([row for row in range(ELEMENT[0] - 12, ELEMENT[0] + 12) if row != ELEMENT[0]])
+    module = nn.Sequential(nn.LayerNorm(WIDTH), nn.Embedding(WIDTH, WIDTH))
+    nn.init.normal_(module[1].weight, std=2.0**-10)
+
+    def loss(module, targets):
+        return (module[0](module[1](ids)).float() - targets).square().mean()
+
+    return module, lambda: torch.randn(len(ids), WIDTH), loss
+
+
 class Engine:
     @staticmethod
     def spec():
-        faults = ["not_reduced", "not_updated", "ranks_differ", "other_rounding"]
+        faults = ["not_reduced", "not_updated", "drifts", "ranks_differ", "other_rounding"]
         options = [{"name": "fault", "values": faults, "is_size": False}]
         return {"compute_dtypes": ["bfloat16"], "optimizers": ["sgd", "adam"], "clips": True, "options": options}
 
@@ -52,6 +64,8 @@ class Engine:
         self.optimizer.step()
         if self.fault == "not_updated":
             matrix[ELEMENT] = before
+        if self.fault == "drifts":
+            matrix[ELEMENT] += self.plan.learning_rates[0] / 64
         if self.fault == "ranks_differ" and dist.get_rank() == 1:
             matrix[ELEMENT] = matrix[ELEMENT].nextafter(matrix.new_tensor(torch.inf))
         for parameter, master in zip(self.model.parameters(), self.masters, strict=True):

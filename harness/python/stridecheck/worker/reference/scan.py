@@ -1,8 +1,9 @@
 """Reads every element that the ranks have written, and chooses the excerpt of each parameter that the judge gets.
 
 Invariants:
-- A parameter is cut into parts. Of each part, the excerpt has the element that is furthest off in each file, and the
-  one with the largest gradient in each step. It also has some elements at random.
+- A parameter is cut into parts. Of each part, the excerpt has the element that is furthest off in each file, the
+  one with the largest gradient in each step, and the furthest off of those that have no gradient. It also has some
+  elements at random.
 - An error is weighed against a rough guess of its rounding. That guess only ranks the errors, so a poor one cannot
   cause a false alarm. The judge then derives each chosen element's own bound.
 - A weight is expected to be the engine's weight before the step, updated. So no master copy is needed.
@@ -127,6 +128,9 @@ class ScannedWeight(ExcerptWeight):
                 noise = noise / (gradient.abs() + noise + self.plan.epsilon)
             rounding = (before.abs() + after.abs()).mul_(relative_rounding(self.dtype)).add_(noise, alpha=rate)
             self.choose_furthest(start, weights, after, rounding)
+            if not magnitudes.all():
+                # Where no batch has reached, the bound may be far below the guess, so those elements compete apart.
+                self.choose_furthest(start, weights, after, torch.where(magnitudes == 0, 1, math.inf))
 
     def excerpt(self, seed: int) -> torch.Tensor:
         if self.count <= RANDOM_ELEMENTS:
