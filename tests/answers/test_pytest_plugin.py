@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import venv
 from xml.etree import ElementTree
 
 import pytest
@@ -95,3 +96,28 @@ def test_a_failure_reads_like_an_assertions_and_its_case_can_be_exported(session
     done = subprocess.run([sys.executable, "script.py"], **options, check=False)
     assert done.returncode == 1
     assert "WRONG: rank" in done.stdout
+
+
+def run_as_users_script(stridecheck, text, python=sys.executable):
+    (stridecheck.folder / "mine.py").write_text(text)
+    variables = {"STRIDECHECK_DRIVER": str(BUILD / "bin/stridecheck"), "PYTHONPATH": str(SOURCE / "harness/python")}
+    options = {"cwd": stridecheck.folder, "env": stridecheck.environment | variables, "timeout": 120}
+    return subprocess.run([python, "mine.py"], **options, capture_output=True, text=True, check=False)
+
+
+def test_a_script_that_its_own_ranks_would_start_again_is_told_to_guard_its_check(stridecheck):
+    done = run_as_users_script(stridecheck, "import stridecheck\nstridecheck.check(__file__, cases=1)\n")
+    assert done.returncode == 1
+    assert 'under `if __name__ == "__main__":`' in done.stderr
+
+
+def test_an_editable_install_is_kept_from_another_python_and_the_callers_folders_are_not(stridecheck):
+    folder = stridecheck.folder
+    venv.create(folder / "venv", symlinks=True)
+    (folder / "checkout").mkdir()
+    [packages] = folder.glob("venv/lib/*/site-packages")
+    (packages / "editable.pth").write_text(str(folder / "checkout"))
+    text = "import sys, stridecheck.api\nprint(*stridecheck.api.folders_of_caller())\nprint(*sys.path)\n"
+    passed_on, whole_path = run_as_users_script(stridecheck, text, folder / "venv/bin/python").stdout.splitlines()
+    assert str(folder / "checkout") in whole_path.split()
+    assert passed_on.split() == [str(folder), str(SOURCE / "harness/python")]

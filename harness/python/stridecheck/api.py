@@ -1,5 +1,6 @@
 """Runs the program from Python. It draws, judges and shrinks nothing itself."""
 
+import functools
 import json
 import os
 import site
@@ -25,6 +26,8 @@ EXIT_FINDING = 1
 
 # A test runner puts here what its own command line says. That wins over the arguments of a call.
 OVERRIDES: dict[str, Any] = {}
+# The worker sets it. It imports the caller's file, where a check at the top level would start workers without end.
+is_in_worker = False
 
 
 class Options(TypedDict, total=False):
@@ -100,17 +103,36 @@ def arguments_for(settings: dict[str, Any]) -> list[str]:
     return arguments
 
 
+@functools.cache
+def folders_of_environment() -> list[str]:
+    """What this Python has on its path before any program runs, such as the folders of editable installs."""
+    command = [sys.executable, "-E", "-c", "import json, sys; print(json.dumps(sys.path))"]
+    last_line = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()[-1]
+    return list(json.loads(last_line))
+
+
 def folders_of_caller() -> list[str]:
-    """The ranks must find the caller's own packages. This Python's libraries would hide those of a baseline."""
-    of_python = [
-        Path(folder).resolve()
-        for folder in (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-    ]
-    return [folder for folder in sys.path if folder and not any(map(Path(folder).resolve().is_relative_to, of_python))]
+    """The ranks must find the caller's own packages. This Python's libraries would hide those of another Python."""
+    libraries = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+    asked_for = [Path(folder).resolve() for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
+
+    def is_callers_own(folder: str) -> bool:
+        path = Path(folder).resolve()
+        if path in asked_for:
+            return True
+        is_library = any(path.is_relative_to(Path(library).resolve()) for library in libraries)
+        return not is_library and folder not in folders_of_environment()
+
+    return [folder for folder in sys.path if folder and is_callers_own(folder)]
 
 
 def run_program(command: list[str], settings: dict[str, Any]) -> Report:
     __tracebackhide__ = True
+    if is_in_worker:
+        raise SetupError(
+            "the ranks import this file, so it must not start a check at its top level; "
+            'move the call into a test, or under `if __name__ == "__main__":`'
+        )
     environment = environment_of_driver() | {"PYTHONPATH": os.pathsep.join(folders_of_caller())}
     with tempfile.TemporaryDirectory() as folder:
         report_file = Path(folder, "report.json")

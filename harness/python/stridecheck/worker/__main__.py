@@ -26,8 +26,10 @@ def import_own_package() -> None:
 
 
 def main(arguments: list[str]) -> None:
+    from stridecheck import api
     from stridecheck.worker.bytecode import keep_bytecode
 
+    api.is_in_worker = True
     keep_bytecode()
     match arguments:
         case ["subjects"]:
