@@ -51,7 +51,8 @@ std::string choose_python(const PythonOptions& options, const std::string& packa
       if (has_package(python, wanted)) return python;
     }
   }
-  throw Error(cat(candidates.front(), " cannot be run, or is older than Python 3.10; name another with --python"));
+  throw Error(cat(candidates.front(), " cannot be run, or is older than Python 3.10; name another with ",
+                  options.option_of_executable));
 }
 
 PythonStatus python_status(const PythonOptions& options, const std::string& package) {

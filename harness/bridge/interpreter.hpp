@@ -22,6 +22,7 @@ struct PythonOptions {
   bool model_is_from_case = false;  ///< A case file names only a type, so no folder or hub is asked.
   int world = 2;                    ///< For the estimate of a large model's memory.
   bool quiet = false;
+  std::string option_of_executable = "--python";  ///< The option that a message tells the user to correct.
 };
 
 inline constexpr std::string_view hugging_face_prefix = "hf:";

@@ -13,10 +13,12 @@ void Baseline::prepare(const Check& check, const RunInputs& inputs, Device devic
   PythonOptions python = read_cases(arguments_).second;
   if (!inputs.replay.empty()) python = with_model_type(python, model_type_of(inputs.replay.front()));
   python.executable = arguments_.baseline;
+  python.option_of_executable = "--baseline";
   python.quiet = true;
   try {
     Catalogue& catalogue = catalogues_.try_emplace(python.model, python).first->second;
-    checks_.insert({{check.suite, check.subject}, catalogue.select({check.suite}, {check.subject}, device).front()});
+    checks_.emplace(std::tuple(check.suite, check.subject, device),
+                    catalogue.select({check.suite}, {check.subject}, device).front());
   } catch (const Error& error) {
     throw Error(detail::cat("under --baseline ", arguments_.baseline, ": ", error.what()));
   }
@@ -46,7 +48,7 @@ void Baseline::mark(Finding& finding, const Target& target) const {
   stored.flaky = finding.flaky();
   stored.content = finding.witness;
   stored.history = finding.history;
-  const Result there = run_check(checks_.at({target.suite, target.subject}), inputs);
+  const Result there = run_check(checks_.at({target.suite, target.subject, target.device}), inputs);
   if (!there.problem.empty()) throw Error(there.problem);
   if (there.replays.empty()) return;
   const Replay& replay = there.replays.front();
@@ -55,6 +57,8 @@ void Baseline::mark(Finding& finding, const Target& target) const {
     finding.under_baseline = detail::cat("it fails there too, as ", name(replay.verdict), ": ", replay.summary);
   } else if (replay.verdict == Verdict::inconclusive) {
     finding.under_baseline = "it is inconclusive there";
+  } else if (replay.verdict == Verdict::invalid && finding.outcome.verdict != Verdict::accepted) {
+    finding.under_baseline = "one device rejects it there, so nothing was compared";
   } else {
     finding.regression = true;
     finding.under_baseline = replay.verdict == Verdict::match

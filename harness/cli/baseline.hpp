@@ -3,6 +3,7 @@
 #include <map>
 #include <stridecheck/check.hpp>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "catalogue.hpp"
@@ -25,8 +26,8 @@ class Baseline {
   void mark(Finding& finding, const Target& target) const;
 
   const Arguments& arguments_;
-  std::map<std::string, Catalogue> catalogues_;                  // By the value of --model.
-  std::map<std::pair<std::string, std::string>, Check> checks_;  // By suite and subject.
+  std::map<std::string, Catalogue> catalogues_;                           // By the value of --model.
+  std::map<std::tuple<std::string, std::string, Device>, Check> checks_;  // By suite, subject and device.
 };
 
 }  // namespace stridecheck::program

@@ -21,11 +21,16 @@ def broadcast(tensor, src):
 """
 
 
-def test_only_the_fault_that_the_baseline_lacks_is_a_regression(stridecheck):
-    (stridecheck.folder / "comm.py").write_text(SUBJECT)
-    old_python = stridecheck.folder / "old-python"
+def write_old_python(folder):
+    old_python = folder / "old-python"
     old_python.write_text(f'#!/bin/sh\nIS_OLD=1 exec {sys.executable} "$@"\n')
     old_python.chmod(0o755)
+    return old_python
+
+
+def test_only_the_fault_that_the_baseline_lacks_is_a_regression(stridecheck):
+    (stridecheck.folder / "comm.py").write_text(SUBJECT)
+    old_python = write_old_python(stridecheck.folder)
     arguments = ["--subject", "python:comm.py", "--baseline", old_python, "--json", "report.json"]
     done = stridecheck("run", *arguments, "--seed", 1, "--cases", 4)
     findings = json.loads((stridecheck.folder / "report.json").read_text())["findings"]
@@ -43,4 +48,5 @@ def test_a_baseline_that_cannot_run_is_refused_before_any_case(stridecheck):
     done = stridecheck("run", "--subject", subject, "--baseline", "absent/python")
     assert done.returncode == 2
     assert "under --baseline absent/python: absent/python cannot be run" in done.stderr
+    assert "name another with --baseline" in done.stderr
     assert "compared" not in done.stdout
