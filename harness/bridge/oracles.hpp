@@ -100,8 +100,10 @@ class PythonTrainingOracle final : public detail::Oracle {
       return host_->ask_reference(with_trace(reference_request(drawn, host_->device()), settings));
     };
     const detail::TracedSides sides{traced_ranks(ask_ranks, request(any, setting)), on_one_device};
-    const detail::HostObservations seen = sides.ranks(Json::object());
-    auto location = detail::locate_in_training(comparer_for(drawn)(seen), seen, rules_of_training(drawn), sides);
+    const detail::Comparer compare = comparer_for(drawn);
+    detail::HostObservations seen = sides.ranks(Json::object());
+    if (blames_unusual_optimizer(compare(seen), seen)) seen = sides.ranks(without_optimizer());
+    auto location = detail::locate_in_training(compare(seen), seen, rules_of_training(drawn), sides);
     if (!location) return std::nullopt;
     tell_reduction_from_update(*location, drawn, [&](const TrainingCase& other) {
       return comparer_for(other)(ask_ranks(plan_request("train", plan_json(other, setting.device), false)));

@@ -79,25 +79,7 @@ class OwnModelOracle final : public detail::Oracle {
                                               const detail::AskRanks& ask_ranks) const override {
     const auto& drawn = any.as<TrainingCase>();
     if (!can_be_traced(drawn) || batching().is_joined) return std::nullopt;
-    const Folder folder = new_folder();
-    if (folder) show("tracing");
-    const auto on_ranks = traced_ranks(ask_ranks, request_for(drawn, setting.device, folder));
-    const detail::HostObservations seen = on_ranks(Json::object());
-    const OwnModelSides sides = reference_.sides_of(drawn, seen, folder, Json::object());
-    if (sides.wrong_shape) return std::nullopt;
-    const auto on_one_device = [&](const Json& settings) {
-      return settings.empty() ? sides.runs->plain() : sides.run_again({{"trace", settings}});
-    };
-    detail::TraceRules rules = rules_of_training(drawn);
-    rules.is_same_model = rules.is_same_model && sides.runs->plain().notes.at("is_the_engines_module") == true;
-    rules.has_same_kernels = rules.is_same_model;
-    auto location = detail::locate_in_training(sides.outcome(drawn), seen, rules, {on_ranks, on_one_device});
-    if (!location) return std::nullopt;
-    tell_reduction_from_update(*location, drawn, [&](const TrainingCase& other) {
-      return run_sides(other, setting.device, ask_ranks).outcome(other);
-    });
-    add_source(*location, seen);
-    return location;
+    return trace_with(Json::object(), drawn, setting.device, ask_ranks);
   }
 
   /// Runs the case on the ranks and on one device.
@@ -124,6 +106,32 @@ class OwnModelOracle final : public detail::Oracle {
 
  private:
   using Folder = OwnModelReference::Folder;
+
+  /// `first_settings` are those of the ranks' first traced run.
+  [[nodiscard]] std::optional<Location> trace_with(const Json& first_settings, const TrainingCase& drawn, Device device,
+                                                   const detail::AskRanks& ask_ranks) const {
+    const Folder folder = new_folder();
+    if (folder) show("tracing");
+    const auto on_ranks = traced_ranks(ask_ranks, request_for(drawn, device, folder));
+    const detail::HostObservations seen = on_ranks(first_settings);
+    const OwnModelSides sides = reference_.sides_of(drawn, seen, folder, Json::object());
+    if (sides.wrong_shape) return std::nullopt;
+    const Outcome failure = sides.outcome(drawn);
+    if (blames_unusual_optimizer(failure, seen)) return trace_with(without_optimizer(), drawn, device, ask_ranks);
+    const auto on_one_device = [&](const Json& settings) {
+      return settings.empty() ? sides.runs->plain() : sides.run_again({{"trace", settings}});
+    };
+    detail::TraceRules rules = rules_of_training(drawn);
+    rules.is_same_model = rules.is_same_model && sides.runs->plain().notes.at("is_the_engines_module") == true;
+    rules.has_same_kernels = rules.is_same_model;
+    auto location = detail::locate_in_training(failure, seen, rules, {on_ranks, on_one_device});
+    if (!location) return std::nullopt;
+    tell_reduction_from_update(*location, drawn, [&](const TrainingCase& other) {
+      return run_sides(other, device, ask_ranks).outcome(other);
+    });
+    add_source(*location, seen);
+    return location;
+  }
 
   [[nodiscard]] bool is_large() const { return !settings_.folder_of_large_model.empty(); }
 

@@ -33,6 +33,17 @@ inline detail::TraceRules rules_of_training(const TrainingCase& drawn) {
   return {.mesh_of_step = [&drawn](int step) { return drawn.mesh_at(step - 1); }, .is_same_model = !drawn.mesh};
 }
 
+/// Whether the failure is in gradients that the trace has taken from an optimizer which may be right to get them. The
+/// trace is then run again with the settings `without_optimizer()`.
+inline bool blames_unusual_optimizer(const Outcome& failure, const detail::HostObservations& seen) {
+  if (!failure.wrong_result || failure.wrong_result->kind != detail::WrongResult::Kind::gradient) return false;
+  return std::ranges::any_of(seen, [](const auto& of_rank) {
+    return of_rank && of_rank->notes.at("trace").at("has_unusual_optimizer") == true;
+  });
+}
+
+inline Json without_optimizer() { return {{"ignores_optimizer", true}}; }
+
 /// An engine may show its gradients only when it is asked to, as DeepSpeed does. A run that asks tells a wrong
 /// reduction from a wrong update. `run` gives the verdict on a case.
 inline void tell_reduction_from_update(Location& location, TrainingCase drawn,

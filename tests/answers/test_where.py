@@ -74,6 +74,25 @@ def test_a_generated_layer_and_a_pass_that_is_left_out_are_located(stridecheck):
     assert left_out["location"]["details"] == ["it ran 1 time on this rank, and 2 times on one device"]
 
 
+def test_an_engines_own_habits_do_not_mislead_the_trace(stridecheck):
+    """The encoder returns a named tuple, and the head a dataclass."""
+    subject = SOURCE / "tests/program/subjects/own_habits.py"
+    all_options = [
+        {"faulty": "encoder"},
+        {"faulty": "head"},
+        {"faulty": "head", "habit": "sums"},
+        {"faulty": "head", "habit": "recomputes"},
+    ]
+    case = {"accumulation": 2, "learning_rate": 0.125, "steps": [{}, {}]}
+    files = [
+        write_case(stridecheck.folder / f"{number}.json", "model", {**case, "engine": options})
+        for number, options in enumerate(all_options)
+    ]
+    _, report = stridecheck.report("replay", *files, "--subject", f"python:{subject}", "--model", f"{subject}:build")
+    places = [finding["where"].partition(", at ")[0] for finding in report["findings"]]
+    assert places == [f"step 2, forward, module {options['faulty']}, rank 1" for options in all_options]
+
+
 def test_a_fault_on_a_mesh_is_located(stridecheck):
     """The ranks hold shards of the MLP, and double the sum of its output, or of its input's gradient."""
     source = (SOURCE / "examples/python/split_mlp.py").read_text()

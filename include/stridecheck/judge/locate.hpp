@@ -52,15 +52,26 @@ inline std::optional<Location> location_of_result(const Outcome& outcome, bool h
   return location;
 }
 
+/// How often a module has run in one step, on one rank and on that rank's share of the data on one device.
+struct CallCounts {
+  std::size_t on_rank;
+  std::size_t on_one_device;
+
+  CallCounts(const TraceComparison& comparison, int step, const std::string& module, int rank, int share)
+      : on_rank(comparison.of_rank(rank).calls_of(step, 0, module).size()),
+        on_one_device(comparison.reference().calls_of(step, share, module).size()) {}
+
+  [[nodiscard]] bool agree() const { return on_rank == on_one_device; }
+};
+
 /// It gives nothing if the rank has called this module as often as one device has, in the call's step.
 inline std::optional<Location> one_sided_call(const TraceComparison& comparison, const TracedCall& call, int rank,
                                               int share) {
-  const std::size_t on_rank = comparison.of_rank(rank).calls_of(call.step, 0, call.name).size();
-  const std::size_t on_one_device = comparison.reference().calls_of(call.step, share, call.name).size();
-  if (on_rank == on_one_device || call.pass < 0) return std::nullopt;
-  const std::string counts =
-      cat("it ran ", counted(on_rank, "time"), " on this rank, and ", counted(on_one_device, "time"), " on one device");
-  return Location{call.step, "forward", "module", call.name, rank, call.called_at, {counts}, comparison.points()};
+  const CallCounts counts(comparison, call.step, call.name, rank, share);
+  if (counts.agree() || call.pass < 0) return std::nullopt;
+  const std::string detail = cat("it ran ", counted(counts.on_rank, "time"), " on this rank, and ",
+                                 counted(counts.on_one_device, "time"), " on one device");
+  return Location{call.step, "forward", "module", call.name, rank, call.called_at, {detail}, comparison.points()};
 }
 
 /// A rank that leaves out a whole pass, or a generated layer, makes no tensor that could differ.
@@ -69,11 +80,9 @@ inline std::optional<Location> outermost_call_left_out(const TraceComparison& co
     if (!comparison.rules().is_same_model || !call.parent.empty() || call.step > comparison.rules().last_step) continue;
     const Mesh mesh = comparison.rules().mesh_of_step(call.step);
     for (int rank = 0; rank < mesh.world(); ++rank) {
-      const Trace& own = comparison.of_rank(rank);
-      const bool has_fewer = own.calls_of(call.step, 0, call.name).size() <
-                             comparison.reference().calls_of(call.step, call.share, call.name).size();
-      if (mesh.data_index(rank) == call.share && has_fewer && !own.calls().empty())
-        return one_sided_call(comparison, call, rank, call.share);
+      if (mesh.data_index(rank) != call.share || comparison.of_rank(rank).calls().empty()) continue;
+      const CallCounts counts(comparison, call.step, call.name, rank, call.share);
+      if (counts.on_rank < counts.on_one_device) return one_sided_call(comparison, call, rank, call.share);
     }
   }
   return std::nullopt;
@@ -104,9 +113,8 @@ class PartingLocator {
   /// module by a right one, so such calls count only where a tensor differs.
   [[nodiscard]] std::optional<Location> of_one_sided_module() const {
     const std::string& culprit = is_callers_work() ? call_.parent : call_.name;
-    const TracedCall of_culprit{.step = call_.step, .name = culprit};
-    if (!comparison_.rules().is_same_model || one_sided_call(comparison_, of_culprit, rank_, call_.share))
-      return std::nullopt;
+    if (!comparison_.rules().is_same_model) return std::nullopt;
+    if (!CallCounts(comparison_, call_.step, culprit, rank_, call_.share).agree()) return std::nullopt;
     for (const Trace* side : {&comparison_.reference(), &comparison_.of_rank(rank_)}) {
       for (const TracedCall& call : side->calls()) {
         if (call.step != call_.step || call.parent != culprit) continue;

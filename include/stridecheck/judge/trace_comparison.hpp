@@ -8,8 +8,7 @@
 // - An engine scales the loss as it likes. So a pass's gradients are compared after the factor is taken out that the
 //   first of them shows.
 // - The bound is two roundings of the coarsest dtype so far, plus four times the spread of noisy runs. Those nudge
-// every
-//   output by one rounding.
+//   every output by one rounding.
 // - In 16 bits that spread would hide an error of a few percent. It is left out while both sides run the same kernels
 //   and have agreed to the last bit.
 

@@ -19,7 +19,7 @@ class RankTrace:
     def __init__(self, settings: dict[str, Any], is_of_trainer: bool) -> None:
         # A trainer may have the model divide its loss by another count, and be right.
         self.tracer = Tracer(settings, skips_scalars=is_of_trainer)
-        self.optimizer = OptimizerWatch()
+        self.optimizer = OptimizerWatch(takes_gradients=not settings.get("ignores_optimizer"))
         self.steps_done = 0
         self.step_defined_at = ""
 
@@ -82,4 +82,6 @@ class RankTrace:
             "update": self.optimizer.stepped_at or self.step_defined_at,
             "reduction or update": self.step_defined_at,
         }
-        return self.tracer.add_to(observation, sources)
+        self.tracer.add_to(observation, sources)
+        observation.notes["trace"]["has_unusual_optimizer"] = self.optimizer.has_seen_unusual_optimizer
+        return observation

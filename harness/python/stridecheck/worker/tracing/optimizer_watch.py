@@ -1,5 +1,6 @@
 """Sees which gradients an engine gives its optimizer. They tell a wrong reduction from a wrong update."""
 
+import math
 from typing import Any
 
 import torch
@@ -10,7 +11,11 @@ from .sources import line_of_caller
 
 
 class OptimizerWatch:
-    def __init__(self) -> None:
+    def __init__(self, takes_gradients: bool) -> None:
+        self.takes_gradients = takes_gradients
+        self.planned_rates: list[float] = []
+        # Such an optimizer may be right to get other gradients than one device's, as a sum with a lower rate is.
+        self.has_seen_unusual_optimizer = False
         self.places: list[nn.Parameter] = []
         self.in_order_of_groups: list[nn.Parameter] = []
         self.gradients: list[torch.Tensor | None] | None = None
@@ -18,7 +23,9 @@ class OptimizerWatch:
 
     def follow(self, model: Any) -> None:
         """Call it before the engine takes the model. A clipped gradient is not the one that the driver knows."""
-        if model.plan.clip == 0:
+        plan = model.plan
+        self.planned_rates = [rate * factor for rate in plan.learning_rates for factor in plan.rate_factors]
+        if self.takes_gradients and plan.clip == 0:
             self.places = model.places()
             self.in_order_of_groups = [each for group in model.parameter_groups() for each in group["params"]]
 
@@ -31,6 +38,16 @@ class OptimizerWatch:
         if self.places and all(place in trained for place in self.places if place.requires_grad):
             gradients = [trained[place].grad if place in trained else None for place in self.places]
             self.gradients = [None if gradient is None else gradient.clone() for gradient in gradients]
+            self.has_seen_unusual_optimizer |= not self.is_usual(optimizer)
+
+    def is_usual(self, optimizer: Any) -> bool:
+        """A class of the engine's own may reduce within its step, and a fused one unscales there."""
+        is_of_pytorch = type(optimizer).__module__.startswith("torch.optim.")
+        unscales = getattr(optimizer, "grad_scale", None) is not None
+        return is_of_pytorch and not unscales and all(self.is_planned(group["lr"]) for group in optimizer.param_groups)
+
+    def is_planned(self, rate: float) -> bool:
+        return any(math.isclose(rate, planned, rel_tol=1e-6) for planned in self.planned_rates)
 
     def trained_by_parameter(self, trained: list[torch.Tensor]) -> dict[torch.Tensor, torch.Tensor]:
         """The optimizer may have the parameters themselves, or a master for each. Shards cannot be told apart."""

@@ -5,11 +5,13 @@ Invariants:
   Only its parameters are seen from inside, since an engine may gather them just for the call.
 - Each input and output that needs a gradient is replaced by an alias. So each call has gradients of its own, even where
   several modules take one tensor.
-- A call that activation checkpointing repeats is no new call. Its gradients belong to the first.
+- A call that activation checkpointing repeats is no new call. Its gradients belong to the first. But if the first had
+  no gradients and so was not traced, the repeat stands for it.
 """
 
 import contextlib
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -32,22 +34,41 @@ NO_PASS = -1
 Place = tuple[int, str, str]
 
 
+def items_of(value: Any) -> dict[Any, Any]:
+    """It is empty for anything but a container that `with_items` can copy."""
+    if isinstance(value, dict):
+        return dict(value)
+    if type(value) in (tuple, list):
+        return dict(enumerate(value))
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return dict(value._asdict())
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return {}
+
+
+def with_items(container: Any, items: dict[Any, Any]) -> Any:
+    if type(container) in (tuple, list):
+        return type(container)(items.values())
+    if isinstance(container, tuple):
+        return container._replace(**items)  # type: ignore[attr-defined]
+    container = copy.copy(container)
+    for key, item in items.items():
+        if isinstance(container, dict):
+            container[key] = item
+        else:
+            # A frozen dataclass refuses a plain assignment.
+            object.__setattr__(container, key, item)
+    return container
+
+
 def with_each_tensor(value: Any, path: str, change: Callable[[str, torch.Tensor], torch.Tensor]) -> Any:
     """A container is copied only if something in it has changed, because a module may rely on its identity."""
     if isinstance(value, torch.Tensor):
         return change(path, value)
-    if not (isinstance(value, dict) or type(value) in (tuple, list)):
-        return value
-    items = dict(value.items() if isinstance(value, dict) else enumerate(value))
+    items = items_of(value)
     changed = {key: with_each_tensor(item, f"{path}.{key}".lstrip("."), change) for key, item in items.items()}
-    if all(changed[key] is item for key, item in items.items()):
-        return value
-    if not isinstance(value, dict):
-        return type(value)(changed.values())
-    value = copy.copy(value)
-    for key, item in changed.items():
-        value[key] = item
-    return value
+    return value if all(changed[key] is item for key, item in items.items()) else with_items(value, changed)
 
 
 def roundoff_of(dtype: torch.dtype) -> float:
@@ -73,6 +94,8 @@ class Tracer:
         self.wanted_tensor: torch.Tensor | None = None
         # The calls that have begun and not ended. None stands for one that is not traced.
         self.running: list[int | None] = []
+        # The modules whose latest call of a forward pass was not traced.
+        self.untraced: set[str] = set()
         self.gradient_calls: dict[tuple[int, int, str], int] = {}
         self.hooked_parameters: dict[int, tuple[torch.Tensor, Any]] = {}
 
@@ -116,11 +139,15 @@ class Tracer:
 
     def call_for(self, module: nn.Module, label: Label, inputs: dict[Any, Any]) -> int | None:
         """A pass that has no gradients is an engine's own, such as an evaluation, and is not traced."""
-        if is_in_backward_pass() and (repeated := self.repeated_call(label.name, inputs)) is not None:
+        may_be_repeat = is_in_backward_pass() and label.name not in self.untraced
+        if may_be_repeat and (repeated := self.repeated_call(label.name, inputs)) is not None:
             return repeated
         is_traced = self.running[-1] is not None if self.running else torch.is_grad_enabled()
         if not is_traced:
+            self.untraced.add(label.name)
             return None
+        if not is_in_backward_pass():
+            self.untraced.discard(label.name)
         caller = self.running[-1] if self.running else None
         parent = "" if caller is None else self.calls[caller]["name"]
         places = {"called_at": line_of_caller(), "defined_at": line_of_definition(module.forward)}
