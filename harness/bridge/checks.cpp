@@ -125,6 +125,11 @@ std::string disagreement_warning(double distance) {
                      "require the joined batch's result, pass --reference joined");
 }
 
+constexpr const char* moving_buffers_warning =
+    "the model computes with a buffer that its data moves, and one device keeps a copy of it for each rank's data. An "
+    "engine that gives every rank the buffers of rank 0, as DDP does and as a checkpoint may, therefore differs from "
+    "the second batch on. To test such an engine, average the buffer over the ranks in the model, or freeze it";
+
 Check own_model_check(const HostPtr& host, const Names& leanings, const PythonOptions& options) {
   const std::string& asked_reference = options.reference;
   const bool is_large = host->about()["model_is_large"];
@@ -160,6 +165,7 @@ Check own_model_check(const HostPtr& host, const Names& leanings, const PythonOp
   check.parts.foreign->notes.push_back(
       detail::cat("reference: ", survey.at("reference").get<std::string>(),
                   joins_by_itself ? ", because the model or its loss calls a collective" : ""));
+  if (survey.at("computes_with_moving_buffers") == true) check.parts.warnings.emplace_back(moving_buffers_warning);
   // Two orders of a sum in float32 differ by far less than this.
   constexpr double least_distance = 1e-3;
   if (const Json& distance = survey.at("distance_to_joined"); asked_reference.empty() && distance > least_distance)
@@ -241,13 +247,12 @@ OwnModelScript own_model_script(const HostPtr& host, const PythonOptions& option
   const detail::CasePtr drawn = detail::suite_of(check.suite, properties).read(stored);
   const auto& training = drawn->as<TrainingCase>();
   const auto& oracle = dynamic_cast<const OwnModelOracle&>(*properties.front().oracle);
-  const bool is_about_values = stored.verdict.value_or(Verdict::mismatch) == Verdict::mismatch;
   return {drawn,
           oracle.plan_of(training, device),
           {{"model", options.model},
            {"is_joined", oracle.batching().is_joined},
            {"weighting", oracle.batching().weighting},
-           {"watches", is_about_values ? watches_for(oracle, *host, training) : Json::array()}}};
+           {"watches", watches_for(oracle, *host, training, stored)}}};
 }
 
 void offer_on_cpu(std::vector<Check>& checks, const std::function<std::vector<Check>()>& start_on_cpu) {

@@ -120,8 +120,10 @@ class WatchedResults {
   detail::TrainingRequirements right_{drawn_, sides_.model, *sides_.runs};
 };
 
-/// If the ranks do not all answer, there is nothing to watch: the script then fails by their error or their hang.
-inline Json watches_for(const OwnModelOracle& oracle, const PythonHost& host, const TrainingCase& drawn) {
+/// An error, a crash or a hang needs no watches, since the script then fails by itself.
+inline Json watches_for(const OwnModelOracle& oracle, const PythonHost& host, const TrainingCase& drawn,
+                        const StoredCase& stored) {
+  if (stored.verdict.value_or(Verdict::mismatch) != Verdict::mismatch) return Json::array();
   struct NoAnswer {};
   const detail::AskRanks ask_ranks = [&](std::string request) {
     detail::HostObservations seen = host.ask_ranks(std::move(request), drawn.world);
@@ -133,7 +135,10 @@ inline Json watches_for(const OwnModelOracle& oracle, const PythonHost& host, co
     if (sides.wrong_shape) throw Error(sides.wrong_shape->summary + ". That needs no script; share the case file");
     return WatchedResults(drawn, sides).all();
   } catch (const NoAnswer&) {
-    return Json::array();
+    if (!stored.verdict) return Json::array();
+    throw Error(stored.origin +
+                " is a mismatch, but here its ranks do not finish, so a script would not know what to compare; "
+                "replay it to see why, and export it where it shows the mismatch");
   }
 }
 

@@ -58,7 +58,10 @@ std::string text_for(const StoredCase& stored, const Arguments& arguments, Catal
   const bool has_gpu = device == Device::cuda && inspect_machine().gpus > 0;
   if (!arguments.wants_report) return writer.script(stored, subject, python, device, has_gpu);
   const Result replayed = replay_for_report(stored, subject, device, catalogue);
-  return bug_report(replayed, inspect_machine(), writer.script(stored, subject, python, device, has_gpu));
+  // The script must show what the report describes, and the case may have failed in another way when it was stored.
+  StoredCase as_it_fails = stored;
+  as_it_fails.verdict = replayed.findings.front().outcome.verdict;
+  return bug_report(replayed, inspect_machine(), writer.script(as_it_fails, subject, python, device, has_gpu));
 }
 
 }  // namespace

@@ -42,6 +42,38 @@ def test_the_report_has_a_script_that_sees_two_percent_in_bfloat16(stridecheck):
     assert "ok: rank" in logs[1]
 
 
+def test_a_script_shows_a_wrong_count_of_steps_without_loss_scaling(stridecheck):
+    source = (SUBJECTS / "weights_only.py").read_text()
+    count = '        return {"optimizer_steps": int(os.environ["COUNT"])}\n'
+    (stridecheck.folder / "engine.py").write_text(
+        source.replace("\n    def add_gradients", count + "\n    def add_gradients")
+    )
+    stridecheck.environment["COUNT"] = "2"
+    generated = {"operation": "train", "layers": [{"kind": "linear"}]}
+    paths = []
+    for suite, case, model in (("sharding", generated, []), ("model", {}, ["--model", f"{SUBJECTS}/nets.py:mlp"])):
+        write_case(stridecheck, suite, case, verdict="mismatch")
+        script = stridecheck("export", "case.json", "--subject", "python:engine.py", *model).stdout
+        for count in (2, 1):
+            paths.append(stridecheck.folder / f"{suite}_{count}.py")
+            paths[-1].write_text(f"import os; os.environ['COUNT'] = '{count}'\n{script}")
+    statuses, logs = run_scripts(paths, preload=("torch._dynamo",))
+    assert statuses == [1, 0, 1, 0], logs
+    assert all("WRONG: rank" in log and "optimizer_steps" in log for log in logs[::2])
+
+
+def test_a_buffer_that_the_data_moves_gets_a_warning_and_does_not_fail_the_script_of_a_right_engine(stridecheck):
+    write_case(stridecheck, "model", {"accumulation": 2, "learning_rate": 0.5, "steps": [{}, {}]})
+    own_code = ("--subject", f"python:{SUBJECTS}/weights_only.py", "--model", f"{SUBJECTS}/nets.py:with_moving_buffer")
+    done = stridecheck("replay", "case.json", *own_code)
+    assert done.returncode == 0
+    assert "WARNING: the model computes with a buffer that its data moves" in done.stdout
+    (stridecheck.folder / "script.py").write_text(stridecheck("export", "case.json", *own_code).stdout)
+    statuses, logs = run_scripts([stridecheck.folder / "script.py"], preload=("torch._dynamo",))
+    assert statuses == [0], logs
+    assert "ok: rank 1, step 2" in logs[0]
+
+
 def test_an_engine_that_reports_pieces_has_a_script(stridecheck):
     write_case(
         stridecheck,

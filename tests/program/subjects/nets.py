@@ -33,6 +33,20 @@ def with_buffers():
     return module, lambda: torch.randn(6, 8), squares
 
 
+class Centred(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mean = nn.Buffer(torch.zeros(8))
+
+    def forward(self, x):
+        self.mean = (self.mean + x.detach().mean(0)) / 2
+        return x - self.mean
+
+
+def with_moving_buffer():
+    return nn.Sequential(nn.Linear(8, 8), Centred()), lambda: torch.randn(6, 8), squares
+
+
 def classifier(counts_all_ranks):
     def batch():
         labels = torch.randint(5, (9,))

@@ -73,7 +73,7 @@ def on_one_device(plan: Plan, make_model: MakeModel) -> Iterator[dict[str, Any]]
             updates += 1
         if scale:
             scale.update(skipped)
-            report.update(skipped=skipped, loss_scale=scale.value, optimizer_steps=updates)
+        report.update(skipped=skipped, loss_scale=scale.value if scale else 1, optimizer_steps=updates)
         for parameter, master in zip(model.parameters(), masters.parameters(), strict=True):
             parameter.data.copy_(master.data)
         yield {**report, "weights": [weight.detach().clone() for weight in model.places()]}

@@ -32,8 +32,11 @@ def observe(reports: Iterable[dict[str, Any]]) -> Observation:
 
 
 def with_common_keys_read(report: dict[str, Any]) -> dict[str, Any]:
-    """Most trainers say `loss` and `grad_norm`, so wrong values under those keys must not pass."""
-    read = {"gradient_norm": report.get("grad_norm"), **report}
+    """Most trainers say `loss` and `grad_norm`, so wrong values under those keys must not pass.
+
+    An engine that does not mention `skipped` has not skipped the step. It gives None if it cannot tell.
+    """
+    read = {"gradient_norm": report.get("grad_norm"), "skipped": False, **report}
     loss = read.pop("loss", None)
     if loss is None or "losses" in report:
         return read
@@ -45,8 +48,7 @@ def notes_of(report: dict[str, Any]) -> dict[str, Any]:
     numbers = {key: float(report[key]) for key in NUMBERS if report.get(key) is not None}
     return {
         "losses": [float(loss) for loss in report.get("losses", [])],
-        # An engine gives None if it cannot tell.
-        **({} if report.get("skipped", False) is None else {"skipped": bool(report.get("skipped"))}),
+        **({} if report["skipped"] is None else {"skipped": bool(report["skipped"])}),
         "has_gradients": "gradients" in report,
         **numbers,
         **({"digests": report["digests"], "has_buffers": "buffers" in report} if "digests" in report else {}),

@@ -40,12 +40,20 @@ def script_for(request: dict[str, Any]) -> str:
         rejection=facts["rejection"],
         tolerances={name: numbers(values) for name, values in facts["tolerances"].items()},
         last_step=facts.get("last_step", 0),
-        seconds=(30 if plan.device == "cpu" else 60) + 3 * getattr(plan, "elements", 0) // 10**6,
+        seconds=seconds_for(plan),
     )
     heading = comment_lines(["Run with: python THIS_FILE.py", *facts["heading"]])
     text = "\n".join(heading) + "\n" + code_for(row, check, script, facts)
     verify(text)
     return text
+
+
+def seconds_for(plan: Any) -> int:
+    """A script that takes longer than this counts as a hang."""
+    to_start = 30 if plan.device == "cpu" else 60
+    to_compile = 120 if getattr(plan, "options", {}).get("compile") else 0
+    millions_of_elements: int = getattr(plan, "elements", 0) // 10**6
+    return to_start + to_compile + 3 * millions_of_elements
 
 
 def rows_to_prepare(row: Row | None, plan: Any, facts: dict[str, Any]) -> list[Row]:

@@ -85,6 +85,7 @@ def survey(plan: Plan, build: Build, is_joined: bool, weighting: str, is_large: 
         },
         "facts": facts_of(model, uses, weighting),
         "notes": notes,
+        "computes_with_moving_buffers": not is_joined and computes_with_moving_buffers(model),
         "distance_to_joined": None if is_joined or is_weighted else distance_to_joined(model, batches),
         "temporary_folder": tempfile.gettempdir(),
     }
@@ -134,6 +135,17 @@ def draws_random_numbers(model: OwnReference) -> bool:
         with torch.no_grad(), buffers_restored(model):
             losses.append(model.loss_on(data))
     return not all(is_same_loss(*pair, model.plan) for pair in itertools.pairwise(losses))
+
+
+def computes_with_moving_buffers(model: OwnReference) -> bool:
+    """Whether a batch's loss depends on the data before it, as it does with a running mean that is also subtracted."""
+
+    def loss_after(earlier_batch: int) -> torch.Tensor:
+        with torch.no_grad(), buffers_restored(model):
+            model.forward(earlier_batch)
+            return model.forward(0)
+
+    return bool(list(model.buffers())) and not is_same_loss(loss_after(1), loss_after(2), model.plan)
 
 
 def require_joinable(model: OwnReference, batches: Sequence[int]) -> None:

@@ -15,24 +15,43 @@ from ...model import Model
 from ...one_device import on_one_device
 from ...own_model import Build
 from ...plan import Plan, Watch
+from ...reference.buffers import copy_of, give_to, held_by
 from ...reference.own_reference import OwnReference
 from ...snapshots import with_common_keys_read
+
+
+def give_each_share_its_buffers(model: Model, plan: Plan) -> None:
+    """A model may compute with a buffer that its data moves, and a rank sees only its own share of the data."""
+    shares = (share for step in plan.steps for share, batches in enumerate(step) for _ in batches)
+    at_start = held_by(model)
+    held: dict[int, Any] = {}
+    latest = None
+
+    def switch(module: Any, inputs: Any) -> None:
+        nonlocal latest
+        if latest is not None:
+            held[latest] = held_by(model)
+        latest = next(shares)
+        give_to(model, held[latest] if latest in held else copy_of(at_start))
+
+    model.register_forward_pre_hook(switch)
 
 
 def following_engine(plan: Plan, build: Build, got: list[dict[str, Any]], batching: dict[str, Any]) -> Iterator[Any]:
     """One device takes each step's gradient at the engine's weights, so one step's rounding does not blur the next."""
     models: list[Model] = []
+    of_one_device = copy.copy(plan)
+    if batching["is_joined"]:
+        of_one_device.steps = [[list(zip(*by_share, strict=True))] for by_share in plan.steps]
 
     def make_reference(_: Plan, start: int) -> Model:
         model = OwnReference(plan, build, start)
         if weigh := batching.get("weigh"):
             weigh(model, batching["weighting"])
+        give_each_share_its_buffers(model, of_one_device)
         models.append(model)
         return model
 
-    of_one_device = copy.copy(plan)
-    if batching["is_joined"]:
-        of_one_device.steps = [[list(zip(*by_share, strict=True))] for by_share in plan.steps]
     for expected, report in zip(on_one_device(of_one_device, make_reference), got, strict=True):
         yield expected
         for parameter, weight in zip(models[0].places(), report.get("weights", []), strict=False):
@@ -72,16 +91,20 @@ def tensor_is_right(rank: int, watch: Watch, got: list[dict[str, Any]], expected
     return say(not abs(slope) > watch.slope, rank, watch, text) and is_near
 
 
-def number_is_right(rank: int, watch: Watch, got: Any, expected: dict[str, Any], share: int) -> bool:
-    """A single loss may be the mean, the sum or the last of this rank's, or the ranks' mean of those."""
+def loss_summaries(losses: list[float], accumulation: int) -> list[float]:
+    """A single loss may be the mean, the sum or the last of a rank's, each as it is or divided by the accumulation."""
+    summaries = [sum(losses) / len(losses), sum(losses), losses[-1]]
+    return summaries + [summary / accumulation for summary in summaries]
+
+
+def number_is_right(plan: Plan, rank: int, watch: Watch, got: Any, expected: dict[str, Any], share: int) -> bool:
     if watch.key == "loss":
-        by_share = got.new_tensor([[sum(each) / len(each), sum(each), each[-1]] for each in expected["losses"]])
+        by_share = got.new_tensor([loss_summaries(losses, plan.accumulation) for losses in expected["losses"]])
+        # The ranks may also have averaged their summaries.
         right = torch.cat([by_share[share], by_share.mean(0)])
         is_right = bool(((right - got).abs() <= watch.bounds[0]).any())
     else:
-        right = got.new_tensor(
-            expected["losses"][share] if watch.key == "losses" else expected.get(watch.key, got.tolist())
-        )
+        right = got.new_tensor(expected["losses"][share] if watch.key == "losses" else expected[watch.key])
         is_right = bool(((right - got).abs() <= watch.bounds[0]).all())
     return say(is_right, rank, watch, f"got {got.tolist()}, expected {right.tolist()}")
 
@@ -104,12 +127,19 @@ def copies_agree(rank: int, watch: Watch, report: dict[str, Any]) -> bool:
     return copies[rank].allclose(copies[0], 0, 0, equal_nan=True) or say(False, rank, watch, "it differs from rank 0's")
 
 
+def with_gradients_copied(report: dict[str, Any]) -> dict[str, Any]:
+    """An engine may report its live gradients, and overwrite them in the next step."""
+    if "gradients" not in report:
+        return report
+    return {**report, "gradients": [None if each is None else each.detach().clone() for each in report["gradients"]]}
+
+
 def check_own_model(
     plan: Plan, watches: list[Watch], reports: Iterable[dict[str, Any]], build: Build, batching: dict[str, Any]
 ) -> bool:
     """With no watches, the engine only has to get to the end."""
     rank = dist.get_rank()
-    got = [with_common_keys_read(report) for report in reports]
+    got = [with_common_keys_read(with_gradients_copied(report)) for report in reports]
     results = [copies_agree(rank, watch, got[watch.step]) for watch in watches if watch.key == "weights"]
     numbers = [of_each_rank(watched_numbers(got[watch.step], watch)) for watch in watches]
     if batching["is_joined"]:
@@ -124,7 +154,9 @@ def check_own_model(
         if by_rank[rank] is None:
             results.append(tensor_is_right(rank, watch, got, expected))
         elif batching["is_joined"]:
-            results.append(number_is_right(rank, watch, torch.stack(by_rank).mean(0), expected[watch.step], 0))
+            results.append(number_is_right(plan, rank, watch, torch.stack(by_rank).mean(0), expected[watch.step], 0))
         else:
-            results.append(number_is_right(rank, watch, by_rank[rank], expected[watch.step], plan.data_indices[rank]))
+            results.append(
+                number_is_right(plan, rank, watch, by_rank[rank], expected[watch.step], plan.data_indices[rank])
+            )
     return all(results)

@@ -9,6 +9,7 @@ import torch.distributed as dist
 from ...model import make_model
 from ...one_device import on_one_device
 from ...plan import Plan, Script
+from ...snapshots import with_common_keys_read
 from ...training import on_ranks
 from .compare import agrees
 
@@ -18,14 +19,14 @@ def comparable(report: dict[str, Any]) -> dict[str, Any]:
     if "gradients" in report:
         pairs = zip(report["gradients"], report["weights"], strict=True)
         report["gradients"] = [weight * 0 if gradient is None else gradient.to_dense() for gradient, weight in pairs]
-    return {key: value for key, value in report.items() if value is not None}
+    return {key: value for key, value in with_common_keys_read(report).items() if value is not None}
 
 
 def check_training(plan: Plan, script: Script, engine_class: Any, folder: str) -> bool:
     references = list(on_one_device(plan, make_model))
     results = []
     for step, got in enumerate(map(comparable, on_ranks(plan, make_model, engine_class, folder))):
-        if step > script.last_step:
+        if step > script.last_step or "weights" not in got:
             continue
         expected = comparable(references[step])
         if "losses" in got:
