@@ -15,6 +15,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from releases import release_folder
+
 SUBJECTS = Path(__file__).resolve().parents[1] / "tests/program/subjects"
 
 
@@ -91,20 +93,12 @@ class Bench:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
 
-    def release(self, fault: Fault, version: str) -> Path:
-        folder: Path = self.options.releases / f"{fault.package}-{version}"
-        if not (folder / fault.package).exists():
-            install = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--target", str(folder)]
-            if fault.companions:
-                subprocess.run([*install, *fault.companions], check=True)
-            release = ["--no-deps", f"{fault.package}=={version}"]
-            subprocess.run([*install, *release], env={**os.environ, "DS_ACCELERATOR": "cpu"}, check=True)
-        return folder
-
     def environment(self, fault: Fault, *, is_faulty: bool) -> dict[str, str]:
         variables = {**os.environ, "STRIDECHECK_PYTHON": sys.executable}
         if fault.releases:
-            variables["PYTHONPATH"] = str(self.release(fault, fault.releases[0 if is_faulty else 1]))
+            version = fault.releases[0 if is_faulty else 1]
+            folder = release_folder(self.options.releases, fault.package, version, fault.companions)
+            variables["PYTHONPATH"] = str(folder)
         return variables | (fault.planted_by if is_faulty else {})
 
     def passes_without(self, fault: Fault, case_file: Path) -> bool:
