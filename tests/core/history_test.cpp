@@ -54,29 +54,38 @@ TEST_CASE("a history keeps only the earlier cases that matter, and makes them pl
   CHECK(result.findings.at(0).history == history_of({1, "a"}, 5));
 }
 
-TEST_CASE("a history whose time is up is run once and kept unshrunk, so that later suites keep their time") {
-  const bool only_counts = GENERATE(true, false);
+TEST_CASE("a history is run only once if it shows nothing or its time is up, so that later suites keep their time") {
   int runs = 0;
-  const Subject worn_out = remembering([&](const std::vector<Toy>& earlier, const Toy& /*toy*/) {
-    ++runs;
-    return earlier.size() >= 137 && (only_counts || earlier.front().has('b'));
-  });
-  const Suite suite = toy_suite();
-  Result result;
-  Search run{suite, trials_of(worn_out), result};
-  Trial failure{suite.kinds[0].source->parse(Toy{900, "a"}), {Verdict::mismatch}};
-  failure.outcome.earlier_cases.assign(200, suite.kinds[0].source->parse(Toy{1, "b"}));
-  Triage(run, now() - 100).handle(failure);
+  const auto triaged = [&](std::size_t needed, std::size_t length, double until) {
+    const Subject worn_out = remembering([&](const std::vector<Toy>& earlier, const Toy& /*toy*/) {
+      ++runs;
+      return earlier.size() >= needed;
+    });
+    const Suite suite = toy_suite();
+    Result result;
+    Search run{.suite = suite, .trials = trials_of(worn_out), .result = result, .leaks_state = true};
+    Trial failure{suite.kinds[0].source->parse(Toy{900, "a"}), {Verdict::mismatch}};
+    failure.outcome.earlier_cases.assign(length, suite.kinds[0].source->parse(Toy{1, "b"}));
+    Triage(run, until).handle(failure);
+    return result.findings.at(0);
+  };
+  const double long_past = now() - 100;
 
-  CHECK(runs < 220);
-  const Finding& finding = result.findings.at(0);
-  CHECK_FALSE(finding.shrunk);
-  if (only_counts) {
+  SECTION("a history that is found too late is kept whole") {
+    const Finding finding = triaged(137, 200, long_past);
+    CHECK(runs < 220);
+    CHECK_FALSE(finding.shrunk);
     CHECK(finding.trigger == Trigger{"history"});
-    CHECK(finding.history == history_of({900, "a"}, 200));
-  } else {
-    CHECK(finding.flaky());
-    CHECK_THAT(finding.outcome.details.at(0), Catch::Matchers::ContainsSubstring("the time was too short"));
+    CHECK(finding.history.size() == 200);
+  }
+  SECTION("the finding tells of one that is too long for a file") {
+    const Finding finding = triaged(137, 2000, long_past);
+    CHECK(runs < 2020);
+    CHECK_THAT(finding.outcome.details.at(0), Catch::Matchers::ContainsSubstring("comes back after the 2000 cases"));
+  }
+  SECTION("the failing case is not repeated in place of a history that shows nothing") {
+    CHECK(triaged(100'000, 200, never).flaky());
+    CHECK(runs < 300);
   }
 }
 

@@ -71,24 +71,30 @@ class HistoryFinder {
   std::optional<Trial> find() {
     // A case file could not hold many more.
     constexpr std::size_t most_stored = 1000;
-    const History whole = history_;
-    const std::int64_t length = std::ssize(whole);
+    const std::int64_t length = std::ssize(history_);
+    // The whole history comes first, since most such failures have none, and it takes no longer than it did before.
+    if (!try_history(history_)) return std::nullopt;
+    shrink_until_ = std::min(until_, now() + most_seconds);
     // Most such faults only count calls or leak, and then the failing case can stand for all the others. It may make
     // fewer calls than they did.
-    const bool only_counts = try_history({{last_, length}}) || try_history({{last_, 4 * length}});
-    if (!only_counts && !try_history(whole)) return std::nullopt;
-    shrink_until_ = std::min(until_, now() + most_seconds);
+    if (!try_history({{last_, length}})) try_history({{last_, 4 * length}});
     remove_cases();
     // What is left may be many cases of one kind, and then any of them will do for all.
     if (history_.size() > 1) try_history({{history_.front().drawn, length_of_history(history_)}});
     lower_counts();
-    if (history_.size() > most_stored) return std::nullopt;
+    if (history_.size() > most_stored) {
+      is_too_long_ = true;
+      return std::nullopt;
+    }
     if (has_time_for(history_) && !try_history(history_)) return std::nullopt;
     return failure_;
   }
 
-  /// Whether some history was not tried, since it would have taken too long.
+  /// Whether some shorter history was not tried, since it would have taken too long.
   [[nodiscard]] bool was_cut_short() const { return was_cut_short_; }
+
+  /// Whether a history brings the failure back, and has stayed too long for a case file.
+  [[nodiscard]] bool is_too_long() const { return is_too_long_; }
 
  private:
   static constexpr double most_seconds = 120;
@@ -107,7 +113,7 @@ class HistoryFinder {
     const double start = now();
     Trial trial{after_history(history, last_)};
     trial.outcome = trials_.run(*trial.drawn, patience_for(symptom_.verdict), Ranks::fresh);
-    if (const std::int64_t length = length_of_history(history); length > longest_tried_) {
+    if (const std::int64_t length = length_of_history(history); length >= longest_tried_) {
       longest_tried_ = length;
       seconds_of_a_case_ = (now() - start) / static_cast<double>(length);
     }
@@ -150,6 +156,7 @@ class HistoryFinder {
   std::int64_t longest_tried_ = 0;
   double seconds_of_a_case_ = 0;
   bool was_cut_short_ = false;
+  bool is_too_long_ = false;
 };
 
 }  // namespace stridecheck::detail

@@ -133,8 +133,9 @@ class Triage {
     HistoryFinder finder(search_.trials, failure, until_);
     if (std::optional<Trial> found = finder.find()) {
       failure = *std::move(found);
-    } else if (finder.was_cut_short()) {
-      failure.outcome.details.emplace_back("it may need earlier cases, but the time was too short to try them all");
+    } else if (finder.is_too_long()) {
+      failure.outcome.details.push_back(cat("it comes back after the ", failure.outcome.earlier_cases.size(),
+                                            " cases that ran before it, which are too many for a case file"));
     }
     lacks_time_for_history_ = finder.was_cut_short();
     return std::nullopt;
