@@ -62,6 +62,20 @@ def test_a_script_shows_a_wrong_count_of_steps_without_loss_scaling(stridecheck)
     assert all("WRONG: rank" in log and "optimizer_steps" in log for log in logs[::2])
 
 
+def test_a_script_reads_the_key_that_trainers_use_for_the_norm(stridecheck):
+    source = (SUBJECTS / "weights_only.py").read_text()
+    norm = '        return {"grad_norm": 1e9}\n'
+    (stridecheck.folder / "engine.py").write_text(
+        source.replace("\n    def add_gradients", norm + "\n    def add_gradients")
+    )
+    write_case(stridecheck, "sharding", {"operation": "train", "layers": [{"kind": "linear"}]}, verdict="mismatch")
+    script = stridecheck.folder / "script.py"
+    script.write_text(stridecheck("export", "case.json", "--subject", "python:engine.py").stdout)
+    statuses, logs = run_scripts([script], preload=("torch._dynamo",))
+    assert statuses == [1], logs
+    assert "WRONG: rank 0, step 1 gradient_norm" in logs[0]
+
+
 def test_a_buffer_that_the_data_moves_gets_a_warning_and_does_not_fail_the_script_of_a_right_engine(stridecheck):
     write_case(stridecheck, "model", {"accumulation": 2, "learning_rate": 0.5, "steps": [{}, {}]})
     own_code = ("--subject", f"python:{SUBJECTS}/weights_only.py", "--model", f"{SUBJECTS}/nets.py:with_moving_buffer")

@@ -7,6 +7,8 @@ from typing import Any
 from ..plan import CollectivePlan, EmbeddingPlan, FunctionPlan, Plan, ProgramPlan, TransformerPlan, Watch
 from .own_code import loading_source
 
+OWN_PREFIX = "python:"
+
 
 @dataclasses.dataclass
 class Check:
@@ -35,7 +37,8 @@ def numbers(values: list[Any]) -> list[Any]:
 
 def training_check(members: dict[str, Any], facts: dict[str, Any]) -> Check:
     plan = Plan.read(members)
-    function = "check_rejected_training" if facts["rejection"] else "check_training"
+    compare = "check_own_training" if facts["subject"].startswith(OWN_PREFIX) else "check_training"
+    function = "check_rejected_training" if facts["rejection"] else compare
     rows = {("layers.py", "LAYER_KINDS"): {layer.kind for layer in plan.layers}}
     return Check([plan], "training", function, "Engine", "PLAN, SCRIPT, Engine, folder", rows)
 

@@ -12,7 +12,7 @@ from ..catalogue import Row, backend_for, built_in_rows, find_row
 from ..errors import Unexportable
 from ..plan import Script
 from .branches import may_change_plan, without_idle_ifs
-from .checks import CHECKS, Check, numbers
+from .checks import CHECKS, OWN_PREFIX, Check, numbers
 from .layout import comment_lines, import_lines, is_future_import, left_out_lines
 from .linker import Linker
 from .literals import assignment, literal
@@ -21,9 +21,6 @@ from .source import SourceFile
 from .verify import verify
 
 WORKER = Path(__file__).resolve().parents[1]
-
-
-OWN_PREFIX = "python:"
 
 
 def script_for(request: dict[str, Any]) -> str:

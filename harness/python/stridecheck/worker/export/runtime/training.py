@@ -1,5 +1,6 @@
 """A script's check of a training case."""
 
+from collections.abc import Callable
 from typing import Any
 
 # Every optimizer imports this at its first use. Importing it before the ranks fork takes its seconds only once.
@@ -19,13 +20,13 @@ def comparable(report: dict[str, Any]) -> dict[str, Any]:
     if "gradients" in report:
         pairs = zip(report["gradients"], report["weights"], strict=True)
         report["gradients"] = [weight * 0 if gradient is None else gradient.to_dense() for gradient, weight in pairs]
-    return {key: value for key, value in with_common_keys_read(report).items() if value is not None}
+    return {key: value for key, value in report.items() if value is not None}
 
 
-def check_training(plan: Plan, script: Script, engine_class: Any, folder: str) -> bool:
+def check_training(plan: Plan, script: Script, engine_class: Any, folder: str, read: Callable[..., Any] = dict) -> bool:
     references = list(on_one_device(plan, make_model))
     results = []
-    for step, got in enumerate(map(comparable, on_ranks(plan, make_model, engine_class, folder))):
+    for step, got in enumerate(map(comparable, map(read, on_ranks(plan, make_model, engine_class, folder)))):
         if step > script.last_step or "weights" not in got:
             continue
         expected = comparable(references[step])
@@ -37,6 +38,11 @@ def check_training(plan: Plan, script: Script, engine_class: Any, folder: str) -
             pairs = zip(got[key], expected[key], strict=True) if type(got[key]) is list else [(got[key], expected[key])]
             results += [agrees(script, f"step {step} {key}[{index}]", *pair) for index, pair in enumerate(pairs)]
     return all(results)
+
+
+def check_own_training(plan: Plan, script: Script, engine_class: Any, folder: str) -> bool:
+    """Only a user's engine may report under other keys, so a built-in one's script does without their reading."""
+    return check_training(plan, script, engine_class, folder, with_common_keys_read)
 
 
 def check_rejected_training(plan: Plan, script: Script, engine_class: Any, folder: str) -> bool:
