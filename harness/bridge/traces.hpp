@@ -37,8 +37,8 @@ inline detail::TraceRules rules_of_training(const TrainingCase& drawn) {
 /// trace is then run again with the settings `without_optimizer()`.
 inline bool blames_unusual_optimizer(const Outcome& failure, const detail::HostObservations& seen) {
   if (!failure.wrong_result || failure.wrong_result->kind != detail::WrongResult::Kind::gradient) return false;
-  return std::ranges::any_of(seen, [](const auto& of_rank) {
-    return of_rank && of_rank->notes.at("trace").at("has_unusual_optimizer") == true;
+  return std::ranges::any_of(seen, [](const detail::HostObservations::value_type& of_rank) {
+    return of_rank && of_rank->notes.at("trace").at("has_unusual_optimizer").get<bool>();
   });
 }
 
