@@ -7,9 +7,11 @@
 #include <stridecheck/ranks/control_link.hpp>
 #include <stridecheck/ranks/rank_pool.hpp>
 #include <stridecheck/run/blame.hpp>
+#include <stridecheck/run/rank_executor.hpp>
 #include <stridecheck/support/choices.hpp>
 
 #include "scratch_folder.hpp"
+#include "toy_search.hpp"
 
 using namespace stridecheck;
 using namespace stridecheck::detail;
@@ -104,6 +106,17 @@ std::unique_ptr<Worker> make(const RankContext& context) {
 }
 
 RankPool puppets() { return {Registered<make<Puppet>>::id, Device::cpu}; }
+
+/// It has every puppet throw, where one device does not.
+struct AsksAllToThrow : Oracle {
+  [[nodiscard]] std::string request(const AnyCase& /*drawn*/, const Setting& /*setting*/) const override {
+    return "all throw";
+  }
+
+  [[nodiscard]] Comparer run_reference(const AnyCase& /*drawn*/, const Setting& /*setting*/) const override {
+    return [](const HostObservations& /*seen*/) { return Outcome{Verdict::match}; };
+  }
+};
 
 RankReport threw(const std::string& text, int order) { return {State::threw, text, "", "", order, {}}; }
 
@@ -258,6 +271,18 @@ TEST_CASE("ranks that all threw in step are kept for shrinking, and are no longe
   CHECK(second != first);
   CHECK(pool.run(2, "throw out of step")[0].failed());
   CHECK(pid(Ranks::any) != second);
+}
+
+TEST_CASE("a case never runs in cheap ranks that an earlier one has thrown in") {
+  RankPool pool = puppets();
+  const RankExecutor executor(pool, "toys", {2, Device::cpu}, {.seconds = 60, .stall = 0});
+  const Suite suite = toys::toy_suite();
+  const CasePtr drawn = Drawer(suite, 1, {}).draw(0).drawn;
+  for (int turn = 0; turn < 2; ++turn) {
+    const Outcome outcome = executor.run(*drawn, AsksAllToThrow(), Patience::patient, Ranks::any);
+    CHECK(outcome.verdict == Verdict::error);
+    CHECK(outcome.in_fresh_ranks);
+  }
 }
 
 TEST_CASE("the next case of a history gets the ranks of the last, whichever others are idle") {

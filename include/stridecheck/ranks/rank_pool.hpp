@@ -38,6 +38,9 @@ class RankPool {
 
   [[nodiscard]] const Capacity& capacity() const { return capacity_; }
 
+  /// Whether a new group takes only milliseconds, as copies of this program do on the CPU.
+  [[nodiscard]] bool has_cheap_groups() const { return parent_.empty() && device_ == Device::cpu; }
+
   /// A large model leaves room for fewer groups.
   void expect_model_of(double gibibytes) { capacity_.model_gibibytes = gibibytes; }
 

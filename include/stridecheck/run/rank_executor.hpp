@@ -169,7 +169,7 @@ class RankExecutor {
       if (is_failure(outcome.verdict, /*strict=*/false) || run.is_known_to_fail) ranks.mark_failed();
       // A call on input that it should have rejected may have written astray too.
       if (outcome.verdict == Verdict::corruption || outcome.verdict == Verdict::accepted) ranks.mark_doubtful();
-      if (has_damaged_its_ranks(run, reports)) ranks.mark_damaged();
+      if (has_damaged_its_ranks(run, reports) || is_cheaper_to_replace(reports)) ranks.mark_damaged();
     }
     pool_->replace_spent_groups(run.setting.world);
     return outcome;
@@ -207,6 +207,12 @@ class RankExecutor {
         std::ranges::any_of(reports, &RankReport::failed) && run.oracle.has_unrecorded_sends(run.drawn);
     return have_parted_over_bad_input || may_have_left_a_send || run.is_bloated ||
            std::ranges::any_of(reports, has_lost_something);
+  }
+
+  /// Gloo sometimes hangs in a later case after an error, even one that every rank has thrown in step. Ranks in C++
+  /// cannot tell that they are asleep, so that hang would cost the whole deadline.
+  [[nodiscard]] bool is_cheaper_to_replace(const RankReports& reports) const {
+    return pool_->has_cheap_groups() && std::ranges::any_of(reports, &RankReport::failed);
   }
 
   [[nodiscard]] Wait wait_for(const Run& run) const {
