@@ -64,9 +64,9 @@ Rehearsal rehearse(const HostPtr& host, const Program& program, const OperatorTa
   steps.erase(steps.begin() + static_cast<std::ptrdiff_t>(step_count), steps.end());
   for (std::size_t step = 0; step < step_count; ++step)
     steps[step]["goes_backward"] = plain.notes["went_backward"][step];
-  const auto with_noise = [host, request, step_count](double roundoff) {
+  const auto with_noise = [host, request, step_count, inputs = program.inputs](double roundoff) {
     const auto ask = [&](const Json& noisy) { return run_on_one_device(host, noisy); };
-    detail::NoisyRuns runs{detail::runs_with_noise(ask, request, "inputs", roundoff)};
+    detail::NoisyRuns runs = detail::runs_with_noisy_inputs(ask, request, inputs, roundoff);
     if (step_count > 1) runs.in_results = detail::runs_with_noise(ask, request, "results", roundoff);
     return runs;
   };

@@ -1,5 +1,6 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
 #include <set>
 #include <stridecheck/placed_generators.hpp>
 #include <stridecheck/search/known_list.hpp>
@@ -179,6 +180,18 @@ TEST_CASE("a jump from noise in exact inputs widens no bound, and one from an ea
   const double roundoff = unit_roundoff(Dtype::float32);
   CHECK(bound_from_spread("floor", floats({2}), {.in_inputs = jumps}, roundoff).number(0) < 0.001);
   CHECK(bound_from_spread("floor", floats({2}), {.in_results = jumps}, roundoff).number(0) >= 1);
+}
+
+TEST_CASE("where there are pending terms, a steep slope widens the bound and a jump does not") {
+  const auto bound_of_two = [](float under_noise, float under_magnified_noise) {
+    const NoisyRuns runs{.in_inputs = {{{{"y", floats({under_noise})}}}},
+                         .magnified_in_inputs = {{{{"y", floats({under_magnified_noise})}}}}};
+    return bound_from_spread("y", floats({2}), runs, unit_roundoff(Dtype::float32)).number(0);
+  };
+  CHECK(bound_of_two(2.01F, 2.16F) > 0.039);
+  CHECK(bound_of_two(2.01F, 2.16F) < 0.041);
+  CHECK(bound_of_two(1, 1) < 0.001);
+  CHECK(bound_of_two(1, std::nanf("")) < 0.001);
 }
 
 TEST_CASE("a program may write a position with a point, and may not leave out a placement's kind") {

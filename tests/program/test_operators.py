@@ -9,6 +9,7 @@ from scripts import run_scripts
 FINDINGS = SOURCE / "properties/findings"
 MLP = SOURCE / "examples/python/parallel_mlp.py"
 SHARDED = {"tp": {"kind": "sharded"}}
+PENDING = {"tp": {"kind": "pending_sum"}}
 X, Y = {"input": 0}, {"input": 1}
 
 
@@ -58,6 +59,19 @@ def test_each_kind_of_difference_is_found_in_its_operator_and_a_twin_matches(str
     assert ", input 0" in summaries["neg_"]
     assert "rank 1 threw" in summaries["amin"]
     assert report["runs"][0]["always_refused"] == ["nonzero"]
+
+
+def test_pending_terms_may_round_apart_on_a_steep_slope_but_not_lose_every_digit(stridecheck):
+    """A row of zeros has its terms scaled by 2,900, and they cancel in the weight's gradient."""
+
+    def norm_in(dtype):
+        rows = vector(3, 2, 0, 0, 0, 0, dtype=dtype, layout={"shape": [3, 2]}, placements=PENDING)
+        weight = vector(1, 1, dtype=dtype, placements={})
+        return {"inputs": [rows, weight], "steps": [step("rms_norm", X, [2], weight=Y)], "gradient": {}}
+
+    programs = {dtype: norm_in(dtype) for dtype in ("float32", "float16")}
+    _, report = stridecheck.report("replay", *write_programs(stridecheck, programs))
+    assert [replay["verdict"] for replay in report["runs"][0]["replays"]] == ["match", "mismatch"]
 
 
 def test_a_search_finds_silent_faults_and_shrinks_them(stridecheck):

@@ -116,7 +116,7 @@ class FunctionReference {
   [[nodiscard]] HostTensor bound_of(const std::string& name) const {
     const double roundoff = coarsest_roundoff(plain_);
     const HostTensor value = plain_.tensors.at(name);
-    if (!noisy_) noisy_ = NoisyRuns{runs_with_noise(ask_, request_, "inputs", roundoff)};
+    if (!noisy_) noisy_ = runs_with_noisy_inputs(ask_, request_, drawn_.inputs, roundoff);
     return with_hidden_roundings(bound_from_spread(name, value, *noisy_, roundoff), value, drawn_, roundoff,
                                  name.starts_with("the gradient of "));
   }

@@ -2,6 +2,7 @@
 
 // Placed tensors as a rank or a reference reads them, with every value filled in.
 
+#include <algorithm>
 #include <functional>
 #include <stridecheck/judge/spread.hpp>
 #include <stridecheck/layout/placed_edits.hpp>
@@ -35,6 +36,13 @@ inline Json mesh_plan(const MeshShape& mesh) {
   return axes;
 }
 
+/// Whether the ranks hold it as terms that are yet to be added.
+inline bool has_terms(const PlacedTensor& tensor) {
+  return std::ranges::any_of(tensor.placements, [](const auto& on_axis) {
+    return on_axis.second.kind == Placement::pending_sum || on_axis.second.kind == Placement::pending_average;
+  });
+}
+
 /// Runs a request on one device.
 using AskReference = std::function<HostObservation(const Json& request)>;
 
@@ -46,6 +54,15 @@ inline std::vector<HostObservation> runs_with_noise(const AskReference& ask, Jso
     request["noise"] = {{"where", where}, {"seed", seed}, {"roundoff", roundoff}};
     runs.push_back(ask(request));
   }
+  return runs;
+}
+
+/// The runs under noise in these inputs. In 16 bits magnified noise is as large as the values, so it shows no slope.
+inline NoisyRuns runs_with_noisy_inputs(const AskReference& ask, const Json& request,
+                                        const std::vector<PlacedTensor>& inputs, double roundoff) {
+  NoisyRuns runs{runs_with_noise(ask, request, "inputs", roundoff)};
+  if (std::ranges::any_of(inputs, has_terms) && roundoff <= unit_roundoff(Dtype::float32))
+    runs.magnified_in_inputs = runs_with_noise(ask, request, "inputs", noise_magnification * roundoff);
   return runs;
 }
 
