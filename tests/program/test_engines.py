@@ -37,6 +37,14 @@ def test_ddp_matches_where_a_norm_rounds_to_16_bits_and_where_a_complex_weight_i
     assert (status, report["verdicts"]["match"]) == (0, 2)
 
 
+def test_fsdp2_is_read_whole_from_short_and_empty_shards_beside_a_large_one(stridecheck):
+    layers = [{"parameters": [{"layout": {"shape": shape}}]} for shape in ([1], [7, 2], [70001], [4], [6])]
+    case = {"operation": "train", "world": 3, "layers": layers}
+    (stridecheck.folder / "case.json").write_text(json.dumps({"format": 1, "suite": "sharding", "case": case}))
+    status, report = stridecheck.report("replay", "case.json", "--subject", "fsdp2")
+    assert (status, report["verdicts"]["match"]) == (0, 1)
+
+
 def test_fsdp_resumes_from_a_sharded_state_dict_on_fewer_or_more_ranks(stridecheck):
     case = {"operation": "train", "layers": [{"kind": "linear"}], "width": 6, "momentum": 0.5, "steps": [{}, {}]}
     case |= {"world": 3, "engine": {"state_dict": "sharded"}}

@@ -17,6 +17,7 @@ from ..model import Model, widen
 from ..plan import Plan
 from .accelerate_file import pin_fsdp2
 from .layer_options import apply_layer_options, with_layer_options
+from .shards import whole_tensors
 from .torch_loop import BUSY_GPU, LACKS, SPEC, WORKAROUNDS, TorchLoop, flag, in_every_case
 
 SUBJECT = {
@@ -130,13 +131,14 @@ class Engine(TorchLoop):
         self.wrapped.set_requires_gradient_sync(True)
 
     def gradients(self) -> list[torch.Tensor | None]:
-        return [None if parameter.grad is None else whole(parameter.grad).clone() for parameter in self.model.places()]
+        gradients = whole_tensors([parameter.grad for parameter in self.model.places()], self.group)
+        return [None if gradient is None else gradient.clone() for gradient in gradients]
 
     def clip_gradients(self) -> Any:
         return whole(super().clip_gradients())
 
     def weights(self) -> list[torch.Tensor]:
-        return [whole(parameter).to(getattr(torch, self.plan.dtype)) for parameter in self.model.places()]
+        return [weight.to(getattr(torch, self.plan.dtype)) for weight in whole_tensors(self.model.places(), self.group)]
 
     def state(self) -> dict[str, Any]:
         model_state, optimizer_state = get_state_dict(self.model, self.optimizer)
