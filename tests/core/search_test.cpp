@@ -1,6 +1,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <stridecheck/search/condition.hpp>
 #include <stridecheck/search/rapidcheck_generator.hpp>
+#include <stridecheck/search/saved_failures.hpp>
 #include <stridecheck/search/untriaged.hpp>
 
 #include "toy_search.hpp"
@@ -88,6 +89,31 @@ TEST_CASE("a race that bad timing makes certain is reported with that timing, an
              {.cases = 2000});
   REQUIRE(summaries(result) == Lines{"mismatch [c, e] 1"});
   CHECK_FALSE(result.findings[0].flaky());
+}
+
+TEST_CASE("a stored case with late streams is tried again after a run that hides its race") {
+  struct TimedToys : Toys {
+    static std::vector<Feature<Toy>> features(const Toy& toy) {
+      if (!toy.has('e')) return {};
+      return {{"late_streams", [](Toy& edited) { std::erase(edited.letters, 'e'); }}};
+    }
+  };
+  const Suite suite = suite_from(source_of<TimedToys>({}, {}));
+  const auto is_found = [&](auto run_stored, const std::string& letters, int passing_runs) {
+    const Subject subject = failing_if([&](const Toy& /*toy*/) { return passing_runs-- <= 0; });
+    Result result{.target = {"toys", "toy", "none"}, .world = 1};
+    Search run{.suite = suite, .trials = trials_of(subject), .result = result};
+    StoredCase stored;
+    stored.verdict = Verdict::mismatch;
+    stored.content = Toy{1, letters};
+    run_stored(run, stored);
+    return !result.findings.empty() || !run.awaiting_triage.empty();
+  };
+  CHECK(is_found(replay, "e", 9));
+  CHECK(is_found(retry_saved_failure, "e", 9));
+  CHECK(is_found(check_known_entry, "e", 9));
+  CHECK_FALSE(is_found(replay, "e", 10));
+  CHECK_FALSE(is_found(replay, "", 1));
 }
 
 TEST_CASE("a slow case is no hang, and shrinking does not trade a hang for a slow case") {

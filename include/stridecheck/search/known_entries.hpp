@@ -27,7 +27,7 @@ inline bool move_within_pins(StoredCase& entry, CasePtr& drawn) {
 /// Every entry is expected to fail, so fresh ranks are only for one that does not fail as it says.
 inline Outcome replay_witness(const Search& search, const StoredCase& entry, const AnyCase& drawn) {
   const Patience patience = patience_for(entry.verdict.value());
-  Outcome outcome = search.trials.first_failure(drawn, attempts_for(entry), patience);
+  Outcome outcome = search.trials.first_failure(drawn, attempts_for(entry, drawn), patience);
   if (fails_as_stored(entry, outcome) || outcome.in_fresh_ranks || !outcome.ran) return outcome;
   if (!search.leaks_state && !outcome.follows_error) return outcome;
   // A flaky entry has had its many attempts, and a fresh group for each of as many more would use up the run.

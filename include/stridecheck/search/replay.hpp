@@ -3,13 +3,19 @@
 #include <algorithm>
 #include <stridecheck/search/case_file.hpp>
 #include <stridecheck/search/search.hpp>
+#include <stridecheck/search/timing.hpp>
 #include <stridecheck/support/clock.hpp>
 #include <string>
 
 namespace stridecheck::detail {
 
-/// A flaky case is run often enough that its failure is seldom missed.
-inline int attempts_for(const StoredCase& stored) { return Recurrence{stored.flaky ? 1 : 0, 0}.attempts(); }
+/// A stored case is run often enough that its failure is seldom missed.
+inline int attempts_for(const StoredCase& stored, const AnyCase& drawn) {
+  constexpr int attempts_with_late_streams = 10;
+  if (stored.flaky) return Recurrence{1, 0}.attempts();
+  // A delay can run out while the GPU serves another process, and the race then stays hidden in that run.
+  return holds_up_a_stream(drawn.feature_names()) ? attempts_with_late_streams : 1;
+}
 
 /// The stored trigger, in the letter case of the case's own features.
 inline Trigger stored_trigger(const StoredCase& stored, const AnyCase& drawn) {
@@ -39,9 +45,10 @@ inline Finding finding_from(const Search& search, const StoredCase& stored, cons
 inline void replay(Search& search, const StoredCase& stored) {
   const double start = now();
   Trial trial{search.suite.read(stored)};
-  trial.outcome = search.trials.on(Ranks::clean).first_failure(*trial.drawn, attempts_for(stored), Patience::patient);
+  const int attempts = attempts_for(stored, *trial.drawn);
+  trial.outcome = search.trials.on(Ranks::clean).first_failure(*trial.drawn, attempts, Patience::patient);
   if (search.leaks_state && search.trials.fails(trial.outcome) && !trial.outcome.in_fresh_ranks)
-    trial.outcome = search.confirming_trials().first_failure(*trial.drawn, attempts_for(stored), Patience::patient);
+    trial.outcome = search.confirming_trials().first_failure(*trial.drawn, attempts, Patience::patient);
   if (!trial.outcome.ran) throw Error(cat(stored.origin, ": ", trial.outcome.summary));
   search.count(trial);
   search.result.replays.push_back({stored.origin, trial.outcome.verdict, trial.outcome.summary, now() - start});

@@ -29,8 +29,9 @@ inline void retry_saved_failure(Search& search, const StoredCase& saved) {
   // Two signatures may differ only in their line, which a stored one does not tell, so those are run to be sure.
   if (saved.shrunk && saved.signature.empty() && is_already_found(search, saved, *trial.drawn)) return;
   trial.outcome = trials.run(*trial.drawn, Patience::patient, Ranks::fresh);
-  if (saved.flaky && !trials.fails(trial.outcome))
-    trial.outcome = search.confirming_trials().first_failure(*trial.drawn, attempts_for(saved), Patience::patient);
+  const int attempts = attempts_for(saved, *trial.drawn);
+  if (attempts > 1 && !trials.fails(trial.outcome))
+    trial.outcome = search.confirming_trials().first_failure(*trial.drawn, attempts, Patience::patient);
   if (search.found.find(*trial.drawn, trial.outcome, stored_trigger(saved, *trial.drawn))) return;
   search.result.saved.push_back({saved.origin, trial.outcome.verdict, trial.outcome.summary, now() - start});
   if (!trials.fails(trial.outcome)) return;

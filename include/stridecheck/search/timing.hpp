@@ -52,6 +52,10 @@ Case with_late_streams(Case drawn) {
   return drawn;
 }
 
+inline bool holds_up_a_stream(const std::vector<std::string>& features) {
+  return contains(features, "late_inputs") || contains(features, "late_streams");
+}
+
 /// Calls `add(present, name, repair)` for each feature of the case's `timing`.
 template <class Case, class Add>
 void add_timing_features(const Case& drawn, Add add) {
