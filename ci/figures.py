@@ -135,7 +135,7 @@ ON_CPU: dict[str, Callable[[Meter], Table]] = {
 }
 
 THIRTY_CASES = "--subject deepspeed --suite sharding --known none --cases 30"
-LLAMA_IN_BFLOAT16 = "--subject python:tests/benchmarks/ddp_in_bfloat16.py --model hf:llama --cases 1000 --jobs 4"
+LLAMA_IN_BFLOAT16 = "--subject python:tests/benchmarks/ddp_in_bfloat16.py --model hf:llama --cases 1000 --jobs 8"
 # GPU time is dear, so these are small, and run only when they are named.
 ON_GPU: dict[str, Callable[[Meter], Table]] = {
     "gpu-nccl": partial(searches, ["--subject nccl --time 45"]),
