@@ -143,6 +143,7 @@ ON_GPU: dict[str, Callable[[Meter], Table]] = {
     "gpu-ddp": partial(speeds, ["--subject ddp --time 300"]),
     "gpu-fsdp2": partial(speeds, ["--subject fsdp2 --time 300"]),
     "gpu-deepspeed": partial(speeds, ["--subject deepspeed --time 300"]),
+    "gpu-brief": partial(speeds, ["--subject ddp --time 45", "--subject deepspeed --time 45"]),
     "gpu-jobs": partial(speeds, [f"{THIRTY_CASES} --jobs 1", f"{THIRTY_CASES} --jobs 4"]),
     "gpu-false-alarms": partial(false_alarms, [LLAMA_IN_BFLOAT16]),
     "gpu-large": partial(large_models, [("billion_llama", "fsdp2")]),

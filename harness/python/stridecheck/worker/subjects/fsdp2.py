@@ -130,15 +130,19 @@ class Engine(TorchLoop):
         yield
         self.wrapped.set_requires_gradient_sync(True)
 
+    def gathered(self, tensors: list[Any]) -> Iterator[Any]:
+        """Where FSDP2 may leave ranks out of step, a gather of another size would turn a wrong value into a hang."""
+        return map(whole, tensors) if self.plan.ranks_use_other_layers else whole_tensors(tensors, self.group)
+
     def gradients(self) -> list[torch.Tensor | None]:
-        gradients = whole_tensors([parameter.grad for parameter in self.model.places()], self.group)
+        gradients = self.gathered([parameter.grad for parameter in self.model.places()])
         return [None if gradient is None else gradient.clone() for gradient in gradients]
 
     def clip_gradients(self) -> Any:
         return whole(super().clip_gradients())
 
     def weights(self) -> list[torch.Tensor]:
-        return [weight.to(getattr(torch, self.plan.dtype)) for weight in whole_tensors(self.model.places(), self.group)]
+        return [weight.to(getattr(torch, self.plan.dtype)) for weight in self.gathered(self.model.places())]
 
     def state(self) -> dict[str, Any]:
         model_state, optimizer_state = get_state_dict(self.model, self.optimizer)
