@@ -8,6 +8,15 @@ from scripts import run_scripts
 
 SUBJECTS = SOURCE / "tests/program/subjects"
 EXAMPLES = SOURCE / "examples/python"
+RANK_DEPENDENT_MODEL = """
+import torch
+
+def loss(module, batch):
+    return module(batch).square().mean() * (1 + torch.distributed.get_rank())
+
+def build():
+    return torch.nn.Linear(4, 4), lambda: torch.randn(3, 4), loss
+"""
 
 
 def write_case(stridecheck, suite, case, **members):
@@ -86,6 +95,18 @@ def test_a_buffer_that_the_data_moves_gets_a_warning_and_does_not_fail_the_scrip
     statuses, logs = run_scripts([stridecheck.folder / "script.py"], preload=("torch._dynamo",))
     assert statuses == [0], logs
     assert "ok: rank 1, step 2" in logs[0]
+
+
+def test_a_script_shows_a_model_that_goes_wrong_on_one_rank(stridecheck):
+    (stridecheck.folder / "net.py").write_text(RANK_DEPENDENT_MODEL)
+    write_case(stridecheck, "model", {}, verdict="mismatch")
+    script = stridecheck("export", "case.json", "--subject", "ddp", "--model", "net.py:build").stdout
+    paths = [stridecheck.folder / "faulty.py", stridecheck.folder / "mended.py"]
+    paths[0].write_text(script)
+    paths[1].write_text(script.replace("1 + torch.distributed.get_rank()", "1"))
+    statuses, logs = run_scripts(paths, preload=("torch._dynamo",))
+    assert statuses == [1, 0], logs
+    assert "WRONG: rank" in logs[0]
 
 
 def test_an_engine_that_reports_pieces_has_a_script(stridecheck):

@@ -134,6 +134,14 @@ def with_gradients_copied(report: dict[str, Any]) -> dict[str, Any]:
     return {**report, "gradients": [None if each is None else each.detach().clone() for each in report["gradients"]]}
 
 
+def become_one_device() -> None:
+    """The model may call collectives or ask for its rank, and one device has no peers."""
+    backend = dist.get_backend()
+    dist.destroy_process_group()
+    os.environ.update(RANK="0", WORLD_SIZE="1")
+    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+
+
 def check_own_model(
     plan: Plan, watches: list[Watch], reports: Iterable[dict[str, Any]], build: Build, batching: dict[str, Any]
 ) -> bool:
@@ -142,12 +150,10 @@ def check_own_model(
     got = [with_common_keys_read(with_gradients_copied(report)) for report in reports]
     results = [copies_agree(rank, watch, got[watch.step]) for watch in watches if watch.key == "weights"]
     numbers = [of_each_rank(watched_numbers(got[watch.step], watch)) for watch in watches]
-    if batching["is_joined"]:
-        # The model may call collectives, and one device has no peers.
-        backend = dist.get_backend()
-        dist.destroy_process_group()
-        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-    expected = list(following_engine(plan, build, got, batching)) if watches else []
+    if not watches:
+        return True
+    become_one_device()
+    expected = list(following_engine(plan, build, got, batching))
     for watch, by_rank in zip(watches, numbers, strict=True):
         if got[watch.step].get(watch.key) is None or watch.rank not in (None, rank):
             continue
