@@ -60,7 +60,7 @@ double PythonHost::parameter_count() const {
 
 detail::ForeignRanks PythonHost::ranks() const {
   // The user's own code may sleep while it waits for anything, such as its data. A rank that compiles does too.
-  const bool runs_own_code = subject_.starts_with("python:") || !about_["parameters"].empty();
+  const bool runs_own_code = is_own_python(subject_) || !about_["parameters"].empty();
   std::optional<double> deadline;
   if (about_["model_is_large"]) deadline = 20 + parameter_count() / 1e6 * (device_ == Device::cpu ? 2 : 0.2);
   if (about_["compiles"]) deadline = deadline.value_or(0) + seconds_to_compile;

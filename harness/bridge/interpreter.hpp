@@ -11,6 +11,8 @@
 
 namespace stridecheck::program {
 
+inline bool is_own_python(const std::string& subject) { return subject.starts_with("python:"); }
+
 /// What the command line says about Python subjects.
 struct PythonOptions {
   std::string executable{};

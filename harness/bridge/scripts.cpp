@@ -8,6 +8,7 @@
 #include <stridecheck/run/suite_of.hpp>
 #include <stridecheck/search/case_file.hpp>
 #include <stridecheck/suites/collectives/source.hpp>
+#include <stridecheck/suites/training/reported_loss.hpp>
 
 #include "checks.hpp"
 #include "operators.hpp"
@@ -48,6 +49,18 @@ void add_loss_tolerances(Json& tolerances, const TrainingCase& drawn, const deta
     tolerances[cat("step ", step, " losses[", i, ']')] = Json::array({tolerance_json(widest[i])});
 }
 
+/// An engine may report one summary of a step's losses, and a script has the widest tolerance of any.
+Json single_loss_tolerance(const TrainingCase& drawn, const detail::ModelOutline& model,
+                           const detail::TrainingRequirements& right, std::size_t step) {
+  double widest = 0;
+  for (int share = 0; share < detail::data_size_at(drawn, static_cast<int>(step) - 1); ++share) {
+    const detail::RightValues losses = right.losses(step, static_cast<std::size_t>(share));
+    for (const detail::BoundedNumber& summary : detail::loss_summaries(losses, drawn.accumulation, model.loss_dtype))
+      widest = std::max(widest, summary.bound);
+  }
+  return Json::array({tolerance_json(widest)});
+}
+
 void add_tolerances(Json& script, const HostPtr& host, const TrainingCase& drawn) {
   const detail::ReferenceRuns runs = python_reference(host, drawn);
   const detail::ModelOutline model = detail::outline_of_generated(drawn);
@@ -56,6 +69,8 @@ void add_tolerances(Json& script, const HostPtr& host, const TrainingCase& drawn
   Json& tolerances = script["tolerances"];
   for (std::size_t step = 1; step < right.snapshots(); ++step) {
     if (!model.exact_weights) add_loss_tolerances(tolerances, drawn, right, step);
+    if (is_own_python(host->subject()))
+      tolerances[cat("step ", step, " loss[0]")] = single_loss_tolerance(drawn, model, right, step);
     if (right.report(step).at("skipped") == false)
       tolerances[cat("step ", step, " gradient_norm[0]")] = tolerances_json(right.gradient_norm(step), false);
     for (std::size_t place = 0; place < model.parameters.size(); ++place) {
@@ -215,8 +230,7 @@ std::string ScriptWriter::script(const StoredCase& stored, const std::string& su
               {"heading", Json::array({cat(verdict, subject, trigger, ". Exits 1 while the fault is there.")})}};
   const auto written = [&](const Json& request) { return worker_output(options.executable, "export", request); };
   const std::string suite = detail::lowercase(stored.suite);
-  if (suite == "collectives" && !subject.starts_with("python:"))
-    return written(collective_request(stored, device, script));
+  if (suite == "collectives" && !is_own_python(subject)) return written(collective_request(stored, device, script));
   HostPtr& host = hosts_[{subject, options.model}];
   if (!host) host = std::make_shared<const PythonHost>(subject, has_gpu ? device : Device::cpu, options);
   script["versions"] = host->about()["versions"];

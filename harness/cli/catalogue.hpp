@@ -25,8 +25,6 @@ struct SubjectRow {
   std::string absence{};  ///< Why this program cannot run it, if it cannot.
 };
 
-inline bool is_own_python(const std::string& subject) { return subject.starts_with("python:"); }
-
 /// Finds checks by name. It starts each Python subject once, and starts no Python for a subject in C++.
 class Catalogue {
  public:

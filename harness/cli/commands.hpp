@@ -65,7 +65,7 @@ inline PythonOptions with_model_type(PythonOptions python, const std::string& ty
 
 /// A case file is data, so the subject that it names is loaded only if it is built in.
 inline void require_built_in_subject(const StoredCase& stored) {
-  if (!stored.subject.starts_with("python:")) return;
+  if (!is_own_python(stored.subject)) return;
   throw Error(
       detail::cat(stored.origin, " is a case of ", detail::printable(stored.subject),
                   ", and a case file never makes the program load code; if you trust it, pass that to --subject"));

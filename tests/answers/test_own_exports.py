@@ -1,7 +1,10 @@
 """Scripts for the user's own subjects and models. Each must show its fault, and pass without it."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 from conftest import SOURCE
 from scripts import run_scripts
@@ -83,6 +86,33 @@ def test_a_script_reads_the_key_that_trainers_use_for_the_norm(stridecheck):
     statuses, logs = run_scripts([script], preload=("torch._dynamo",))
     assert statuses == [1], logs
     assert "WRONG: rank 0, step 1 gradient_norm" in logs[0]
+
+
+def test_a_script_checks_a_loss_that_is_one_number(stridecheck):
+    subject = f"python:{SUBJECTS}/own_keys.py"
+    generated = {"operation": "train", "layers": [{"kind": "linear"}], "accumulation": 3}
+    write_case(stridecheck, "sharding", {**generated, "engine": {"report": "wrong_loss"}}, verdict="mismatch")
+    script = stridecheck("export", "case.json", "--subject", subject).stdout
+    script = f"import sys; sys.path.append('{SOURCE}/harness/python')\n{script}"
+    paths = []
+    for report in ("wrong_loss", "mean", "last", "mean_of_ranks"):
+        paths.append(stridecheck.folder / f"{report}.py")
+        paths[-1].write_text(script.replace('self.plan.options["report"]', repr(report)))
+    statuses, logs = run_scripts(paths, preload=("torch._dynamo",))
+    assert statuses == [1, 0, 0, 0], logs
+    assert "step 1 loss[0]" in next(line for line in logs[0].splitlines() if line.startswith("WRONG"))
+
+
+def test_spawned_ranks_leave_no_copies_of_own_files_behind(stridecheck):
+    write_case(stridecheck, "model", {})
+    script = stridecheck("export", "case.json", "--subject", "ddp", "--model", f"{SUBJECTS}/nets.py:mlp").stdout
+    assert '"fork"' in script
+    (stridecheck.folder / "script.py").write_text(script.replace('"fork"', '"spawn"'))
+    temporary = stridecheck.folder / "temporary"
+    temporary.mkdir()
+    environment = {**os.environ, "TMPDIR": str(temporary)}
+    subprocess.run([sys.executable, stridecheck.folder / "script.py"], env=environment, timeout=300, check=True)
+    assert list(temporary.rglob("nets.py")) == []
 
 
 def test_a_buffer_that_the_data_moves_gets_a_warning_and_does_not_fail_the_script_of_a_right_engine(stridecheck):

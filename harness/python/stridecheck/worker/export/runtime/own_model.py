@@ -18,6 +18,7 @@ from ...plan import Plan, Watch
 from ...reference.buffers import copy_of, give_to, held_by
 from ...reference.own_reference import OwnReference
 from ...snapshots import with_common_keys_read
+from .single_loss import nearest_right_loss
 
 
 def give_each_share_its_buffers(model: Model, plan: Plan) -> None:
@@ -91,21 +92,12 @@ def tensor_is_right(rank: int, watch: Watch, got: list[dict[str, Any]], expected
     return say(not abs(slope) > watch.slope, rank, watch, text) and is_near
 
 
-def loss_summaries(losses: list[float], accumulation: int) -> list[float]:
-    """A single loss may be the mean, the sum or the last of a rank's, each as it is or divided by the accumulation."""
-    summaries = [sum(losses) / len(losses), sum(losses), losses[-1]]
-    return summaries + [summary / accumulation for summary in summaries]
-
-
 def number_is_right(plan: Plan, rank: int, watch: Watch, got: Any, expected: dict[str, Any], share: int) -> bool:
     if watch.key == "loss":
-        by_share = got.new_tensor([loss_summaries(losses, plan.accumulation) for losses in expected["losses"]])
-        # The ranks may also have averaged their summaries.
-        right = torch.cat([by_share[share], by_share.mean(0)])
-        is_right = bool(((right - got).abs() <= watch.bounds[0]).any())
+        right = got.new_tensor(nearest_right_loss(float(got), expected["losses"], share, plan.accumulation))
     else:
         right = got.new_tensor(expected["losses"][share] if watch.key == "losses" else expected[watch.key])
-        is_right = bool(((right - got).abs() <= watch.bounds[0]).all())
+    is_right = bool(((right - got).abs() <= watch.bounds[0]).all())
     return say(is_right, rank, watch, f"got {got.tolist()}, expected {right.tolist()}")
 
 

@@ -1,6 +1,6 @@
 """A script's check of a training case."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 # Every optimizer imports this at its first use. Importing it before the ranks fork takes its seconds only once.
@@ -13,6 +13,7 @@ from ...plan import Plan, Script
 from ...snapshots import with_common_keys_read
 from ...training import on_ranks
 from .compare import agrees
+from .single_loss import nearest_right_loss
 
 
 def comparable(report: dict[str, Any]) -> dict[str, Any]:
@@ -23,10 +24,9 @@ def comparable(report: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in report.items() if value is not None}
 
 
-def check_training(plan: Plan, script: Script, engine_class: Any, folder: str, read: Callable[..., Any] = dict) -> bool:
-    references = list(on_one_device(plan, make_model))
+def reports_agree(plan: Plan, script: Script, reports: Iterable[dict[str, Any]], references: list[Any]) -> bool:
     results = []
-    for step, got in enumerate(map(comparable, map(read, on_ranks(plan, make_model, engine_class, folder)))):
+    for step, got in enumerate(map(comparable, reports)):
         if step > script.last_step or "weights" not in got:
             continue
         expected = comparable(references[step])
@@ -40,9 +40,26 @@ def check_training(plan: Plan, script: Script, engine_class: Any, folder: str, r
     return all(results)
 
 
+def check_training(plan: Plan, script: Script, engine_class: Any, folder: str) -> bool:
+    references = list(on_one_device(plan, make_model))
+    return reports_agree(plan, script, on_ranks(plan, make_model, engine_class, folder), references)
+
+
 def check_own_training(plan: Plan, script: Script, engine_class: Any, folder: str) -> bool:
     """Only a user's engine may report under other keys, so a built-in one's script does without their reading."""
-    return check_training(plan, script, engine_class, folder, with_common_keys_read)
+    references = list(on_one_device(plan, make_model))
+
+    def reports() -> Iterator[dict[str, Any]]:
+        for step, report in enumerate(map(with_common_keys_read, on_ranks(plan, make_model, engine_class, folder))):
+            if "loss" in report:
+                share = plan.data_indices[dist.get_rank()]
+                expected = references[step]
+                expected["loss"] = nearest_right_loss(
+                    float(report["loss"]), expected["losses"], share, plan.accumulation
+                )
+            yield report
+
+    return reports_agree(plan, script, reports(), references)
 
 
 def check_rejected_training(plan: Plan, script: Script, engine_class: Any, folder: str) -> bool:
