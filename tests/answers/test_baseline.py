@@ -19,6 +19,21 @@ def all_reduce(tensor, op=dist.ReduceOp.SUM):
 def broadcast(tensor, src):
     pass
 """
+MODEL_THAT_THE_OLD_PYTHON_CANNOT_RUN = """
+import os
+
+import torch
+
+
+def loss(module, batch):
+    if "IS_OLD" in os.environ and batch.dtype == torch.bfloat16:
+        raise RuntimeError("this release has no such kernel")
+    return module(batch).float().square().mean() * (1 + torch.distributed.get_rank())
+
+
+def build():
+    return torch.nn.Linear(4, 4), lambda: torch.randn(3, 4), loss
+"""
 
 
 def write_old_python(folder):
@@ -41,6 +56,19 @@ def test_only_the_fault_that_the_baseline_lacks_is_a_regression(stridecheck):
     }
     assert "  1. mismatch in all_reduce (no trigger), a REGRESSION" in done.stdout
     assert "baseline: it fails there too, as mismatch" in done.stdout
+
+
+def test_a_case_that_cannot_run_under_the_baseline_is_not_marked(stridecheck):
+    (stridecheck.folder / "net.py").write_text(MODEL_THAT_THE_OLD_PYTHON_CANNOT_RUN)
+    stored = {"format": 1, "suite": "model", "case": {"dtype": "bfloat16"}}
+    (stridecheck.folder / "case.json").write_text(json.dumps(stored))
+    own_code = ["--subject", f"python:{SOURCE}/tests/program/subjects/weights_only.py", "--model", "net.py:build"]
+    old_python = write_old_python(stridecheck.folder)
+    done = stridecheck("replay", "case.json", *own_code, "--baseline", old_python, "--json", "report.json")
+    (finding,) = json.loads((stridecheck.folder / "report.json").read_text())["findings"]
+    assert (done.returncode, finding["regression"]) == (1, None)
+    assert "baseline: the case cannot run there" in done.stdout
+    assert "this release has no such kernel" in finding["under_baseline"]
 
 
 def test_a_baseline_that_cannot_run_is_refused_before_any_case(stridecheck):
