@@ -1,6 +1,5 @@
 """A script's check of a training case."""
 
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 # Every optimizer imports this at its first use. Importing it before the ranks fork takes its seconds only once.
@@ -24,9 +23,11 @@ def comparable(report: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in report.items() if value is not None}
 
 
-def reports_agree(plan: Plan, script: Script, reports: Iterable[dict[str, Any]], references: list[Any]) -> bool:
+def check_training(plan: Plan, script: Script, engine_class: Any, folder: str, read: Any = None) -> bool:
+    references = list(on_one_device(plan, make_model))
     results = []
-    for step, got in enumerate(map(comparable, reports)):
+    for step, report in enumerate(on_ranks(plan, make_model, engine_class, folder)):
+        got = comparable(read(plan, report, references[step]) if read else report)
         if step > script.last_step or "weights" not in got:
             continue
         expected = comparable(references[step])
@@ -40,26 +41,18 @@ def reports_agree(plan: Plan, script: Script, reports: Iterable[dict[str, Any]],
     return all(results)
 
 
-def check_training(plan: Plan, script: Script, engine_class: Any, folder: str) -> bool:
-    references = list(on_one_device(plan, make_model))
-    return reports_agree(plan, script, on_ranks(plan, make_model, engine_class, folder), references)
+def read_own_keys(plan: Plan, report: dict[str, Any], expected: dict[str, Any]) -> dict[str, Any]:
+    """If the report has a single loss, `expected` gets the right one that is nearest to it."""
+    got = with_common_keys_read(report)
+    if "loss" in got:
+        share = plan.data_indices[dist.get_rank()]
+        expected["loss"] = nearest_right_loss(float(got["loss"]), expected["losses"], share, plan.accumulation)
+    return got
 
 
 def check_own_training(plan: Plan, script: Script, engine_class: Any, folder: str) -> bool:
     """Only a user's engine may report under other keys, so a built-in one's script does without their reading."""
-    references = list(on_one_device(plan, make_model))
-
-    def reports() -> Iterator[dict[str, Any]]:
-        for step, report in enumerate(map(with_common_keys_read, on_ranks(plan, make_model, engine_class, folder))):
-            if "loss" in report:
-                share = plan.data_indices[dist.get_rank()]
-                expected = references[step]
-                expected["loss"] = nearest_right_loss(
-                    float(report["loss"]), expected["losses"], share, plan.accumulation
-                )
-            yield report
-
-    return reports_agree(plan, script, reports(), references)
+    return check_training(plan, script, engine_class, folder, read_own_keys)
 
 
 def check_rejected_training(plan: Plan, script: Script, engine_class: Any, folder: str) -> bool:
