@@ -42,6 +42,7 @@ def test_a_clean_config_pins_what_it_sets(pin):
     [
         TEXT.replace("1000000000", "1e9"),
         TEXT.replace("1000000000", '"1e9"'),
+        TEXT.replace(": 4,", ': "4",').replace("0.5", '"0.5"'),
         TEXT.replace("\n", " // why\r\n"),
         TEXT.replace("true", "true /* why */,").replace('"cpu"', '"CPU",'),
         TEXT.replace("bf16", "bfloat16"),

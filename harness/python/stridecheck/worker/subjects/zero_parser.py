@@ -135,7 +135,8 @@ class ParsedConfig:
                     raise ValueError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from error
             except Exception as error:
                 # DeepSpeed refuses a config with many kinds of error, and with assertions.
-                raise ValueError(f"DeepSpeed refuses it: {error}") from error
+                if not self.mend_quoted_number():
+                    raise ValueError(f"DeepSpeed refuses it: {error}") from error
 
     def mend(self, problem: Any) -> bool:
         """Corrects or leaves out the key that DeepSpeed has complained of. Returns whether that could be done."""
@@ -154,10 +155,22 @@ class ParsedConfig:
                 }
                 return True
             if plain(value) != value:
-                self.warnings.append(f"DeepSpeed would refuse {value!r} for {path}, which is read as {plain(value)!r}")
-                self.leaves[path] = plain(value)
+                self.read_plainly(path)
                 return True
         return False
+
+    def mend_quoted_number(self) -> bool:
+        """DeepSpeed does not check the types of top-level values, so its error does not name a number in quotes."""
+        for path, value in self.leaves.items():
+            if "." not in path and isinstance(value, str) and not isinstance(plain(value), str):
+                self.read_plainly(path)
+                return True
+        return False
+
+    def read_plainly(self, path: str) -> None:
+        value = self.leaves[path]
+        self.warnings.append(f"DeepSpeed would refuse {value!r} for {path}, which is read as {plain(value)!r}")
+        self.leaves[path] = plain(value)
 
     def leave_out_ignored(self) -> None:
         """A key that is "auto" is given no value here, so only those that DeepSpeed looks for anyway count as read."""
