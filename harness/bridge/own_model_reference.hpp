@@ -7,6 +7,9 @@
 //   step does not blur the next. Its own master weights go on from step to step, so an error that piles up still shows.
 // - Where every forward or backward pass of the engine gave the reference's very bits, the perturbed runs leave those
 //   passes as they are. That gives far tighter bounds in 16 bits.
+// - An engine whose forward passes differ somewhere may still share most of them. A tie there, such as a BatchNorm over
+//   equal values, magnifies the backward pass's rounding, and a nudged weight breaks the tie. So a few extra runs keep
+//   the forward passes as they are.
 
 #include <algorithm>
 #include <cmath>
@@ -174,11 +177,14 @@ class OwnModelReference {
     for (const char* direction : {"forward", "backward"}) {
       if (has_same_passes(direction, results, plain)) members["same_passes"].push_back(direction);
     }
+    const int extra_runs = has_same_passes("forward", results, plain) ? 0 : 4;
     const auto perturb = [run = sides.run_again, members](const detail::HostObservation& plain_run, int number) {
-      return run(perturbed_request(members, plain_run, number));
+      const Json of_extra_run{{"same_passes", Json::array({"forward"})}};
+      const bool is_extra = number >= detail::ReferenceRuns::perturbed_count;
+      return run(perturbed_request(is_extra ? of_extra_run : members, plain_run, number));
     };
     sides.runs = std::make_shared<const detail::ReferenceRuns>(std::move(plain), perturb,
-                                                               detail::ReferenceRuns::Nudges::typical);
+                                                               detail::ReferenceRuns::Nudges::typical, extra_runs);
   }
 
   HostPtr host_;

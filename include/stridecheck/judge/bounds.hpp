@@ -47,8 +47,9 @@ class ReferenceRuns {
     typical,
   };
 
-  ReferenceRuns(HostObservation plain, Perturb perturb, Nudges nudges = Nudges::largest)
-      : plain_(std::move(plain)), perturb_(std::move(perturb)), nudges_(nudges) {}
+  /// Extra runs are numbered from `perturbed_count` on. They count toward the elements' spread, and toward no slope.
+  ReferenceRuns(HostObservation plain, Perturb perturb, Nudges nudges = Nudges::largest, int extra_runs = 0)
+      : plain_(std::move(plain)), perturb_(std::move(perturb)), nudges_(nudges), extra_runs_(extra_runs) {}
 
   [[nodiscard]] const HostObservation& plain() const { return plain_; }
 
@@ -85,7 +86,7 @@ class ReferenceRuns {
       return HostTensor::of_numbers(floor.shape(), std::move(bound));
     };
     right.partial_bound = [bound_after] { return bound_after(first_few); };
-    right.full_bound = [bound_after] { return bound_after(perturbed_count); };
+    right.full_bound = [bound_after, runs = perturbed_count + extra_runs_] { return bound_after(runs); };
     return right;
   }
 
@@ -117,6 +118,7 @@ class ReferenceRuns {
   HostObservation plain_;
   Perturb perturb_;
   Nudges nudges_;
+  int extra_runs_;
   mutable std::vector<HostObservation> perturbed_;
   mutable std::map<std::pair<std::string, int>, std::vector<double>> spreads_;
 };
