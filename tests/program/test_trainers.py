@@ -43,7 +43,11 @@ def write_job(stridecheck, subject, strategy):
 @pytest.mark.parametrize(
     ("subject", "strategies", "causes"),
     [
-        ("trainer", ["ddp", "fsdp2", "deepspeed"], ["trainer-ignored-count", "trainer-hidden-shift"]),
+        (
+            "trainer",
+            ["ddp", "fsdp2", "deepspeed"],
+            ["trainer-ignored-count", "trainer-hidden-shift", "trainer-renamed-weights"],
+        ),
         ("accelerate", ["ddp", "fsdp", "deepspeed"], ["accelerate-sharded-optimizer-state"]),
         ("lightning", ["ddp", "fsdp"], ["lightning-divided-twice"]),
     ],
@@ -55,6 +59,24 @@ def test_right_jobs_match_and_catalogued_faults_are_named(stridecheck, subject, 
     assert verdicts == ["match"] * len(jobs) + ["mismatch"] * len(causes), report["findings"]
     assert [finding["cause"] for finding in report["findings"]] == causes
     assert report["runs"][0]["warnings"] == []
+
+
+def test_a_tie_in_a_batch_norm_that_magnifies_rounding_gives_no_alarm(stridecheck):
+    """Accelerate's autocast changes only the end of the forward pass, so both sides have the tie."""
+    case = {
+        "operation": "fsdp",
+        "engine": {"use_orig_params": True},
+        "model": {"type": "resnet", "config": {"downsample_in_first_stage": True}},
+        "dtype": "bfloat16",
+        "accumulation": 2,
+        "learning_rate": 4,
+        "seed": 682992783,
+        "steps": [{"loss_factor": 2**18}],
+    }
+    stored = {"format": 1, "suite": "model", "subject": "accelerate", "case": case}
+    (stridecheck.folder / "case.json").write_text(json.dumps(stored))
+    _, report = stridecheck.report("replay", "case.json")
+    assert [replay["verdict"] for replay in report["runs"][0]["replays"]] == ["match"], report["findings"]
 
 
 def test_a_config_chooses_the_strategy_and_its_auto_is_left_to_the_trainer(stridecheck):

@@ -4,6 +4,7 @@ import pytest
 import torch
 from plans import training_plan
 from stridecheck.worker.plan import Plan
+from stridecheck.worker.reference.facts import is_saved_under_other_names
 from stridecheck.worker.reference.own_reference import OwnReference
 from stridecheck.worker.reference.weighting import facts_of_count, weigh_batches
 from stridecheck.worker.trainers.epochs import Epochs
@@ -61,6 +62,11 @@ def test_a_model_that_takes_no_count_has_equal_weights_in_a_short_window():
 )
 def test_the_facts_say_how_a_model_treats_the_count(model_type, config, facts):
     assert facts_of_count(model_of(model_type, [[[1]]], **config)) == facts
+
+
+@pytest.mark.parametrize(("model_type", "is_renamed"), [("llama", False), ("bert", False), ("mixtral", True)])
+def test_the_facts_say_whether_a_models_weights_are_saved_under_other_names(model_type, is_renamed):
+    assert is_saved_under_other_names(model_of(model_type, [[[1]]]).layers[0]) == is_renamed
 
 
 def test_only_a_hugging_face_models_own_loss_is_left_to_the_trainer():

@@ -1,5 +1,6 @@
 """Which features of generated models a user's model has. With these a catalogued fault can explain its findings."""
 
+import sys
 from typing import Any
 
 import torch
@@ -14,7 +15,16 @@ Use = tuple[bool, ...]
 
 def facts_of(model: OwnModel, uses: list[Use], weighting: str) -> list[str]:
     facts = facts_of_parameters(model.layers[0]) + facts_of_use(model.places(), uses)
+    facts += ["renames_weights"] if is_saved_under_other_names(model.layers[0]) else []
     return facts + (facts_of_count(model) if weighting == "promised" else [])
+
+
+def is_saved_under_other_names(module: nn.Module) -> bool:
+    """From release 5 on, Transformers saves some types under the names that their first checkpoints had."""
+    conversions = sys.modules.get("transformers.conversion_mapping")
+    if conversions is None or not isinstance(module, sys.modules["transformers"].PreTrainedModel):
+        return False
+    return bool(conversions.get_model_conversion_mapping(module, add_legacy=False))
 
 
 def facts_of_forward_passes(model: OwnModel) -> list[str]:
