@@ -45,7 +45,7 @@ def whole_tensors(tensors: list[Any], group: Any) -> Iterator[Any]:
     It never waits for the GPU, since that would hide an engine's races. An item that is None stays None.
     """
     small = [tensor for tensor in tensors if can_travel_together(tensor)]
-    gathered = {}
+    gathered: dict[int, torch.Tensor] = {}
     for dtype in dict.fromkeys(tensor.dtype for tensor in small):
         alike = [tensor for tensor in small if tensor.dtype == dtype]
         gathered.update(zip(map(id, alike), gathered_together(alike, group), strict=True))
@@ -54,7 +54,7 @@ def whole_tensors(tensors: list[Any], group: Any) -> Iterator[Any]:
 
 
 def can_travel_together(tensor: Any) -> bool:
-    placements = getattr(tensor, "placements", ())
+    placements = getattr(tensor, "placements", [])
     if len(placements) != 1 or not placements[0].is_shard(0):
         return False
     # An offloaded shard travels over Gloo, where a collective is cheap.

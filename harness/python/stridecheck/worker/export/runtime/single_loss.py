@@ -11,4 +11,5 @@ def nearest_right_loss(got: float, losses_by_share: list[list[float]], share: in
     """It is a summary of the rank's own share, or the mean of one summary over all shares."""
     by_share = [loss_summaries(losses, accumulation) for losses in losses_by_share]
     means = [sum(summaries) / len(summaries) for summaries in zip(*by_share, strict=True)]
-    return min(by_share[share] + means, key=lambda right: abs(right - got))
+    right_losses: list[float] = by_share[share] + means
+    return min(right_losses, key=lambda right: abs(right - got))
