@@ -32,7 +32,6 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
 endif()
 
 function(stridecheck_use_kernels name)
-  set_target_properties(${name} PROPERTIES CUDA_STANDARD 20)
   target_link_libraries(${name} PRIVATE own_settings stridecheck::kernels)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
   target_compile_options(${name} PRIVATE -Xcompiler=-Wall,-Wextra,-Wshadow,-Wconversion,-O1

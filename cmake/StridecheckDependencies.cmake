@@ -56,6 +56,12 @@ function(stridecheck_define_optional_targets include_dir kernels_dir)
     target_link_libraries(stridecheck::kernels INTERFACE stridecheck::core)
     # The kernels call the same constexpr hash as the CPU.
     target_compile_options(stridecheck::kernels INTERFACE $<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:--expt-relaxed-constexpr>)
+    # An older CMake, such as Debian 12's, does not know nvcc's flag for C++20 and leaves it out without a word.
+    if(CMAKE_VERSION VERSION_LESS 3.25.2)
+      target_compile_options(stridecheck::kernels INTERFACE $<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:-std=c++20>)
+    else()
+      target_compile_features(stridecheck::kernels INTERFACE cuda_std_20)
+    endif()
   endif()
   if(TARGET Catch2::Catch2 AND NOT TARGET stridecheck::catch2)
     add_library(stridecheck::catch2 INTERFACE IMPORTED GLOBAL)

@@ -97,6 +97,22 @@ def test_a_subdirectory_for_the_core_alone(tmp_path, sources):
     consume(tmp_path, f"-DSUBDIRECTORY={sources}", LIBRARIES, uses="core")
 
 
+@pytest.mark.parametrize("cmake", [CMAKE, Path("/usr/bin/cmake")], ids=["the build's CMake", "the system's CMake"])
+def test_the_kernels_target_gives_nvcc_cpp_20(tmp_path, prefix, cmake):
+    if not cmake.exists() or not shutil.which("nvcc"):
+        pytest.skip(f"this needs nvcc and {cmake}")
+    (tmp_path / "kernel.cu").write_text("static_assert(__cplusplus >= 202002L);\n")
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.25)\n"
+        "project(consumer LANGUAGES CXX CUDA)\n"
+        "find_package(stridecheck REQUIRED)\n"
+        "add_library(kernel OBJECT kernel.cu)\n"
+        "target_link_libraries(kernel PRIVATE stridecheck::kernels)\n"
+    )
+    run(cmake, "-S", tmp_path, "-B", tmp_path / "build", f"{LIBRARIES};{prefix}", TORCH)
+    run(cmake, "--build", tmp_path / "build")
+
+
 def test_a_missing_library_is_named_with_the_remedy(tmp_path, sources):
     output = run(CMAKE, "-S", sources, "-B", tmp_path / "build", "-DCMAKE_DISABLE_FIND_PACKAGE_rapidcheck=ON", status=1)
     assert "CMAKE_PREFIX_PATH" in output
