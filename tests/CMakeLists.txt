@@ -30,8 +30,10 @@ stridecheck_catch2_test(core_tests ${optimised_core}
   core/files_test.cpp core/judge_test.cpp core/launcher_test.cpp core/layout_test.cpp core/ranks_test.cpp
   core/lockstep_test.cpp core/seating_test.cpp core/sensitivity_test.cpp core/values_test.cpp core/nccl_files_test.cpp
   core/nccl_limits_test.cpp core/search_test.cpp core/history_test.cpp core/effort_test.cpp core/operators_test.cpp
-  core/parallel_test.cpp)
+  core/parallel_test.cpp core/gpu_pool_test.cpp)
 target_link_libraries(core_tests PRIVATE stridecheck_compiled_core)
+# Ranks look this function up by name, and a test stands in for it.
+target_link_options(core_tests PRIVATE LINKER:--export-dynamic-symbol=ncclGroupEnd)
 # Reading the headers is most of a test file's compile time, so several files are compiled as one.
 set_target_properties(core_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
 

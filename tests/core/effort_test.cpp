@@ -1,5 +1,6 @@
 // How a search spends its runs: on several jobs, on a cheaper device, on variants, and when its time ends.
 
+#include <stridecheck/run/time_plan.hpp>
 #include <stridecheck/search/untriaged.hpp>
 
 #include "toy_search.hpp"
@@ -200,6 +201,13 @@ TEST_CASE("a failure that the end of the run cuts off is listed as small as it h
   CHECK(is_untriaged(result.findings[0]));
   CHECK(result.findings[0].elements == smallest);
   CHECK(smallest < drawer.draw(0).drawn->elements());
+}
+
+TEST_CASE("the time that ranks on a GPU take to end comes out of the grace alone") {
+  CHECK(cut_off_on(Device::cpu, 45, 48.5) == 48.5);
+  CHECK(cut_off_on(Device::cuda, 45, 48.5) == 46);
+  CHECK(cut_off_on(Device::cuda, 45, 46) == 45);
+  CHECK(cut_off_on(Device::cuda, 45, 44) == 44);
 }
 
 TEST_CASE("a doubtful failure waits for triage only in a run that has failed, and is never listed unconfirmed") {

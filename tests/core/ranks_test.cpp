@@ -1,3 +1,4 @@
+#include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <csignal>
 #include <fstream>
@@ -7,6 +8,7 @@
 #include <stridecheck/ranks/control_link.hpp>
 #include <stridecheck/ranks/rank_pool.hpp>
 #include <stridecheck/run/blame.hpp>
+#include <stridecheck/run/cpu_stand_in.hpp>
 #include <stridecheck/run/rank_executor.hpp>
 #include <stridecheck/support/choices.hpp>
 
@@ -30,7 +32,9 @@ class Puppet : public Worker {
     if (request == "large") return std::string(std::size_t{8} << 20, static_cast<char>('a' + context_.index));
     if (request == "count") return count();
     if (request == "orphan") return start_orphan();
-    if (request == "all throw") throw std::runtime_error("no luck anywhere");
+    if (request == "observe" && !is_wedged_) return encode(HostObservation{});
+    if (request == "wedge") is_wedged_ = true;
+    if (request == "all throw" || request == "wedge") throw std::runtime_error("no luck anywhere");
     if (request == "throw out of step") throw_out_of_step();
     if (request == "wait") std::this_thread::sleep_for(std::chrono::hours(1));
     if (is_last()) misbehave(request);
@@ -72,6 +76,7 @@ class Puppet : public Worker {
   }
 
   RankContext context_;
+  bool is_wedged_ = false;
 };
 
 struct NeverStarts : Puppet {
@@ -107,15 +112,19 @@ std::unique_ptr<Worker> make(const RankContext& context) {
 
 RankPool puppets() { return {Registered<make<Puppet>>::id, Device::cpu}; }
 
-/// It has every puppet throw, where one device does not.
-struct AsksAllToThrow : Oracle {
+/// It sends the puppets one request, and takes whatever they observe for a match.
+struct Asks : Oracle {
+  explicit Asks(std::string what) : words(std::move(what)) {}
+
   [[nodiscard]] std::string request(const AnyCase& /*drawn*/, const Setting& /*setting*/) const override {
-    return "all throw";
+    return words;
   }
 
   [[nodiscard]] Comparer run_reference(const AnyCase& /*drawn*/, const Setting& /*setting*/) const override {
     return [](const HostObservations& /*seen*/) { return Outcome{Verdict::match}; };
   }
+
+  std::string words;
 };
 
 RankReport threw(const std::string& text, int order) { return {State::threw, text, "", "", order, {}}; }
@@ -279,10 +288,49 @@ TEST_CASE("a case never runs in cheap ranks that an earlier one has thrown in") 
   const Suite suite = toys::toy_suite();
   const CasePtr drawn = Drawer(suite, 1, {}).draw(0).drawn;
   for (int turn = 0; turn < 2; ++turn) {
-    const Outcome outcome = executor.run(*drawn, AsksAllToThrow(), Patience::patient, Ranks::any);
+    const Outcome outcome = executor.run(*drawn, Asks("all throw"), Patience::patient, Ranks::any);
     CHECK(outcome.verdict == Verdict::error);
     CHECK(outcome.in_fresh_ranks);
   }
+}
+
+TEST_CASE("on a GPU, a case that cannot finish after an error in its ranks moves to clean ones") {
+  RankPool pool = puppets();
+  const RankExecutor executor(pool, "toys", {2, Device::cuda}, {.seconds = 2, .stall = 0});
+  const Suite suite = toys::toy_suite();
+  const CasePtr drawn = Drawer(suite, 1, {}).draw(0).drawn;
+
+  REQUIRE(pool.run(2, "wedge")[0].failed());
+  const Outcome moved = executor.run(*drawn, Asks("observe"), Patience::patient, Ranks::any);
+  CHECK(moved.verdict == Verdict::match);
+  CHECK(moved.in_fresh_ranks);
+
+  const RankExecutor hasty(pool, "toys", {2, Device::cuda}, {.seconds = 0.05, .stall = 0});
+  REQUIRE(pool.run(2, "all throw")[0].failed());
+  const Outcome hung = hasty.run(*drawn, Asks("wait"), Patience::patient, Ranks::any);
+  CHECK(hung.verdict == Verdict::hang);
+  CHECK_FALSE(hung.follows_error);
+}
+
+TEST_CASE("a job waits while another starts the subject on the CPU, even if that comes to nothing") {
+  const bool can_start = GENERATE(true, false);
+  const auto no_properties = [](Device /*device*/) { return std::vector<AnyProperty>(); };
+  const CheckParts on_cpu{nullptr, no_properties, Registered<make<Puppet>>::id};
+  Check check{"toys", "puppets", {}, {nullptr, no_properties, 0, ForeignRanks{}}};
+  int starts = 0;
+  check.parts.start_on_cpu = [&] {
+    ++starts;
+    Baton::wait(0.2);
+    return can_start ? std::make_shared<const CheckParts>(on_cpu) : nullptr;
+  };
+  const Options options;
+  CpuStandIn stand_in(check, options, {2, Device::cuda});
+  int jobs_with_trials = 0;
+  Baton::run_together(3, [&](std::size_t /*job*/) {
+    if (stand_in.trials() != nullptr) ++jobs_with_trials;
+  });
+  CHECK(starts == 1);
+  CHECK(jobs_with_trials == (can_start ? 3 : 0));
 }
 
 TEST_CASE("the next case of a history gets the ranks of the last, whichever others are idle") {

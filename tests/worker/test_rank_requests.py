@@ -1,5 +1,6 @@
 """What one rank does with a plan, and how it describes its subject and reports an error."""
 
+import ctypes
 import json
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from stridecheck.worker.errors import error_payload
 from stridecheck.worker.model import make_model
 from stridecheck.worker.one_device import on_one_device
 from stridecheck.worker.plan import Plan
+from stridecheck.worker.rank import report as report_error
 from stridecheck.worker.snapshots import observe, one_device_as_rank
 from stridecheck.worker.subject import Subject
 from stridecheck.worker.subjects import gloo
@@ -96,6 +98,22 @@ def test_an_error_is_signed_with_its_type_and_the_innermost_frame():
     line = inner.__code__.co_firstlineno + 1
     text, signature = error_payload(caught.value).decode().split("\0")
     assert (text, signature) == ("KeyError: 'lost'", f"KeyError at test_rank_requests.py:{line} in inner")
+
+
+@pytest.mark.parametrize("is_open", [True, False])
+def test_a_rank_says_in_the_drivers_words_that_an_error_has_left_a_group_of_nccl_calls_open(
+    monkeypatch, capsys, is_open
+):
+    nccl = SimpleNamespace(ncclGroupEnd=lambda: 0 if is_open else 5)
+    monkeypatch.setattr(ctypes, "CDLL", lambda *_, **__: nccl)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(query=lambda: True))
+    with pytest.raises(TypeError) as caught:
+        raise TypeError("no int16")
+    report_error(SimpleNamespace(send=lambda *_: None), caught.value)
+    printed = capsys.readouterr().out
+    header = (SOURCE / "include/stridecheck/ranks/open_nccl_group.hpp").read_text()
+    assert (json.dumps(printed) in header) if is_open else (printed == "")
 
 
 def test_two_errors_from_one_call_into_cpp_have_two_signatures_whatever_their_sizes():

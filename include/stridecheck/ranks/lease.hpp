@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <stridecheck/ranks/open_nccl_group.hpp>
 #include <stridecheck/ranks/rank_groups.hpp>
 #include <string>
 #include <utility>
@@ -86,7 +87,11 @@ class Lease {
     Job::instance().confirm();
     if (!have_all_stopped || !group_->any_failed()) return;
     const auto has_answered = [&](const RankReport& rank) { return rank.progress && !has_died(rank); };
-    group_->is_usable = std::ranges::all_of(ranks, has_answered) && !find_parting(ranks);
+    const auto has_open_nccl_group = [](const RankReport& rank) {
+      return contains_text(rank.output, open_nccl_group_line);
+    };
+    group_->is_usable = std::ranges::all_of(ranks, has_answered) && !find_parting(ranks) &&
+                        std::ranges::none_of(ranks, has_open_nccl_group);
     mark_doubtful();
     group_->state = Ranks::any;
     group_->is_lasting = false;

@@ -41,6 +41,9 @@ struct RankGroup {
   [[nodiscard]] bool any_failed() const { return std::ranges::any_of(ranks, &RankReport::failed); }
   [[nodiscard]] bool all_returned() const { return !any_busy() && !any_failed(); }
 
+  /// Whether its one case has failed, as in a group that has only confirmed a finding.
+  [[nodiscard]] bool has_only_failed() const { return cases == 1 && state == Ranks::any; }
+
   void mark_unclean() {
     state = Ranks::any;
     is_lasting = false;

@@ -6,6 +6,8 @@
 // - A case gets a used group if one is idle and clean enough, so that fresh groups are left for those that need one.
 // - Where the GPUs suffice, groups that work at the same time are in different lanes, and so share no GPU.
 // - A lane keeps, for each of its jobs, at most one lasting group and one other that has run a case.
+// - A GPU's driver forms and ends one group at a time, and holds up the others meanwhile. So there the pool forms no
+//   group that is unlikely to be used, and keeps those that have loaded their kernels and made their sub-groups.
 
 #include <algorithm>
 #include <cstddef>
@@ -19,6 +21,7 @@
 #include <stridecheck/ranks/worker.hpp>
 #include <stridecheck/support/device.hpp>
 #include <stridecheck/support/resources.hpp>
+#include <stridecheck/support/time_limit.hpp>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -141,12 +144,21 @@ class RankPool {
     });
   }
 
+  /// Only shrinking and known lists ask for another size than the run's own.
+  [[nodiscard]] bool is_size_of_the_run(int world) const { return lane_width_ == 0 || world == lane_width_; }
+
+  /// Whether a used group on a GPU would still have to load its kernels and make its sub-groups.
+  [[nodiscard]] bool is_cold(const RankGroup& group) const {
+    return device_ == Device::cuda && group.has_only_failed();
+  }
+
   /// Shrinking moves between two world sizes. More would only hold memory.
   void stop_other_sizes(int world) {
     if (world == recent_world_) return;
     groups_.stop_if([&](const RankGroup& group) {
       const bool is_in_demand = group.world() == world || group.world() == recent_world_;
-      return !is_in_demand && !group.is_lasting;
+      const bool is_dear = device_ == Device::cuda && group.world() == lane_width_;
+      return !is_in_demand && !is_dear && !group.is_lasting;
     });
     recent_world_ = world;
   }
@@ -156,7 +168,8 @@ class RankPool {
     for (int lane = 0; lane < lanes_; ++lane) {
       Groups used = idle_groups(world, lane);
       std::erase_if(used, [](const RankGroup* group) { return group->cases == 0 || !group->is_usable; });
-      std::ranges::sort(used, std::greater(), &RankGroup::last_lease);
+      const auto worth = [this](const RankGroup* group) { return std::pair(!is_cold(*group), group->last_lease); };
+      std::ranges::sort(used, std::greater(), worth);
       for (auto kept = static_cast<std::size_t>(jobs_per_lane_); kept < used.size(); ++kept)
         used[kept]->is_usable = false;
     }
@@ -169,7 +182,9 @@ class RankPool {
   }
 
   void start_spares(int world, int lane) {
-    if (!wants_spares_) return;
+    constexpr double last_seconds = 5;
+    const bool may_go_unused = !is_size_of_the_run(world) || TimeLimit::seconds_left() < last_seconds;
+    if (!wants_spares_ || (device_ == Device::cuda && may_go_unused)) return;
     const auto fresh = std::ranges::count(idle_groups(world, lane), 0, &RankGroup::cases);
     for (auto count = fresh; count < capacity().spares(world, jobs_per_lane_); ++count) start(world, lane);
   }
@@ -195,8 +210,9 @@ class RankPool {
     if (std::erase_if(idle, [least](const RankGroup* group) { return group->state < least; }) > 0) wants_spares_ = true;
     if (idle.empty()) return start(world, lane);
     // The newest used group has the least left over in it, and the oldest fresh one is the first to be ready.
-    const auto preference = [](const RankGroup* group) {
-      return std::pair(group->cases == 0, group->cases == 0 ? std::int64_t{group->id} : -std::int64_t{group->id});
+    const auto preference = [this](const RankGroup* group) {
+      const std::int64_t id = group->id;
+      return std::tuple(group->cases == 0, is_cold(*group), group->cases == 0 ? id : -id);
     };
     return **std::ranges::min_element(idle, {}, preference);
   }

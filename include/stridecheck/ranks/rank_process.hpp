@@ -16,6 +16,7 @@
 #include <memory>
 #include <stridecheck/ranks/channel.hpp>
 #include <stridecheck/ranks/control_link.hpp>
+#include <stridecheck/ranks/open_nccl_group.hpp>
 #include <stridecheck/ranks/signature.hpp>
 #include <stridecheck/ranks/worker.hpp>
 #include <stridecheck/support/json.hpp>
@@ -161,7 +162,9 @@ inline Frame frame_for_current_exception(Worker* worker) {
     try {
       cases.send({.kind = Message::result, .payload = worker->run(request->payload)});
     } catch (...) {
-      cases.send(frame_for_current_exception(worker.get()));
+      const Frame error = frame_for_current_exception(worker.get());
+      if (seat["gpu"].get<int>() >= 0) tell_of_open_nccl_group();
+      cases.send(error);
     }
   }
   ::_exit(EXIT_SUCCESS);

@@ -19,11 +19,16 @@ class CpuStandIn {
     is_of_use_ = runs_on_cpu && of_the_run.device == Device::cuda && options.large == 0;
   }
 
-  /// It starts the subject at the first call. It gives null if there is none, and while another job is starting it.
+  /// It starts the subject at the first call. It gives null if there is none.
   const Trials* trials() {
     // Python takes a while to load, which a short run would not earn back.
     constexpr double least_seconds_left = 20;
     if (is_of_use_ && !has_begun_to_start_ && TimeLimit::seconds_left() > least_seconds_left) start();
+    // Shrinking on the GPU in the meantime would take longer than this wait, and would slow the other jobs.
+    while (is_of_use_ && has_begun_to_start_ && !trials_) {
+      throw_if_told_to_stop();
+      Baton::wait(0.1);
+    }
     return is_of_use_ && trials_ ? &*trials_ : nullptr;
   }
 
@@ -37,7 +42,10 @@ class CpuStandIn {
     has_begun_to_start_ = true;
     try {
       parts_ = check_.parts.foreign ? check_.parts.start_on_cpu() : std::make_shared<const CheckParts>(check_.parts);
-      if (!parts_) return;
+      if (!parts_) {
+        is_of_use_ = false;
+        return;
+      }
       runner_.emplace(check_, *parts_, Setting{world_, Device::cpu}, options_, std::vector<Gpu>());
       const auto execute = [this](const AnyCase& drawn, Patience patience, Ranks ranks) {
         return run(drawn, patience, ranks);
@@ -45,6 +53,10 @@ class CpuStandIn {
       trials_.emplace(execute, options_.strict);
     } catch (const Error&) {
       is_of_use_ = false;
+    } catch (...) {
+      // Other jobs are waiting for this start.
+      is_of_use_ = false;
+      throw;
     }
   }
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <stridecheck/judge/observation_bytes.hpp>
 #include <stridecheck/ranks/rank_pool.hpp>
 #include <stridecheck/run/blame.hpp>
@@ -139,39 +140,56 @@ class RankExecutor {
 
   [[nodiscard]] Outcome run(Run run, Ranks wanted) const {
     if (run.oracle.needs_much_memory()) return run_and_end_ranks(run);
+    for (;; wanted = Ranks::clean) {
+      std::optional<Outcome> outcome = run_in_kept_ranks(run, wanted);
+      pool_->replace_spent_groups(run.setting.world);
+      if (outcome) return *std::move(outcome);
+    }
+  }
+
+  /// An error may leave ranks unable to finish any later case, as when it leaves a message in flight. On a GPU they
+  /// then spin, and neither their records nor their sleep tell of it. So such ranks get only a short wait.
+  static bool are_on_probation(const Lease& ranks, const Run& run, Ranks wanted) {
+    const bool has_long_deadline = run.patience != Patience::brief;
+    return wanted == Ranks::any && ranks.was_doubtful() && run.setting.device == Device::cuda && has_long_deadline;
+  }
+
+  /// Returns nothing if ranks on probation have not finished in time, which says nothing of the case.
+  [[nodiscard]] std::optional<Outcome> run_in_kept_ranks(Run& run, Ranks wanted) const {
     // On a GPU the reference would take turns with a rank's kernels, which spin while they wait for their peers.
     const bool reference_goes_first = run.setting.device == Device::cuda;
     Stopwatch stopwatch(profile_);
     const auto run_timed_reference = [&] {
-      if (run.compare) return;
+      if (run.compare || !run.rejection.empty()) return;
       run_reference(run);
       stopwatch.lap("reference");
     };
     if (reference_goes_first) run_timed_reference();
-    Outcome outcome;
-    {
-      Lease ranks = pool_->lease(run.setting.world, wanted);
-      if (ranks.was_fresh()) stopwatch.lap("starting ranks");
-      ranks.start(std::move(run.request));
-      if (!reference_goes_first) run_timed_reference();
-      const Wait wait = wait_for(run);
-      RankReports reports = finish(ranks, wait);
-      const bool is_stuck = std::ranges::any_of(reports, &RankReport::busy);
-      stopwatch.lap(is_stuck ? "stuck ranks" : ranks.was_fresh() ? "fresh ranks" : "live ranks");
-      outcome = judge(run, reports, wait.deadline);
-      stopwatch.lap("judging");
-      outcome.in_fresh_ranks = ranks.was_fresh();
-      outcome.follows_failure = !ranks.was_clean();
-      outcome.follows_error = ranks.was_doubtful();
-      note_history(ranks, run.drawn, outcome);
-      if (is_failure(outcome.verdict, /*strict=*/false)) note_parting(ranks, reports, outcome);
-      if (outcome.verdict == Verdict::match) ranks.mark_matched();
-      if (is_failure(outcome.verdict, /*strict=*/false) || run.is_known_to_fail) ranks.mark_failed();
-      // A call on input that it should have rejected may have written astray too.
-      if (outcome.verdict == Verdict::corruption || outcome.verdict == Verdict::accepted) ranks.mark_doubtful();
-      if (has_damaged_its_ranks(run, reports) || is_cheaper_to_replace(reports)) ranks.mark_damaged();
-    }
-    pool_->replace_spent_groups(run.setting.world);
+    Lease ranks = pool_->lease(run.setting.world, wanted);
+    if (ranks.was_fresh()) stopwatch.lap("starting ranks");
+    const bool is_probation = are_on_probation(ranks, run, wanted);
+    // After a probation other ranks may need the request.
+    ranks.start(is_probation ? run.request : std::exchange(run.request, {}));
+    if (!reference_goes_first) run_timed_reference();
+    Wait wait = wait_for(run);
+    if (is_probation) wait.deadline = std::min(wait.deadline, deadlines_.seconds / 10 + seconds_for_size(run));
+    const double deadline_ends = now() + wait.deadline;
+    RankReports reports = finish(ranks, wait);
+    const bool is_stuck = std::ranges::any_of(reports, &RankReport::busy);
+    stopwatch.lap(is_stuck ? "stuck ranks" : ranks.was_fresh() ? "fresh ranks" : "live ranks");
+    if (is_probation && is_stuck && now() >= deadline_ends) return std::nullopt;
+    Outcome outcome = judge(run, reports, wait.deadline);
+    stopwatch.lap("judging");
+    outcome.in_fresh_ranks = ranks.was_fresh();
+    outcome.follows_failure = !ranks.was_clean();
+    outcome.follows_error = ranks.was_doubtful();
+    note_history(ranks, run.drawn, outcome);
+    if (is_failure(outcome.verdict, /*strict=*/false)) note_parting(ranks, reports, outcome);
+    if (outcome.verdict == Verdict::match) ranks.mark_matched();
+    if (is_failure(outcome.verdict, /*strict=*/false) || run.is_known_to_fail) ranks.mark_failed();
+    // A call on input that it should have rejected may have written astray too.
+    if (outcome.verdict == Verdict::corruption || outcome.verdict == Verdict::accepted) ranks.mark_doubtful();
+    if (has_damaged_its_ranks(run, reports) || is_cheaper_to_replace(reports)) ranks.mark_damaged();
     return outcome;
   }
 
@@ -215,11 +233,15 @@ class RankExecutor {
     return pool_->has_cheap_groups() && std::ranges::any_of(reports, &RankReport::failed);
   }
 
-  [[nodiscard]] Wait wait_for(const Run& run) const {
+  static double seconds_for_size(const Run& run) {
     constexpr double seconds_per_gibibyte = 5;
+    return std::floor(run.gibibytes) * seconds_per_gibibyte;
+  }
+
+  [[nodiscard]] Wait wait_for(const Run& run) const {
     constexpr double seconds_to_name_a_hang = 1;
     const bool is_brief = run.patience == Patience::brief;
-    const double for_size = std::floor(run.gibibytes) * seconds_per_gibibyte;
+    const double for_size = seconds_for_size(run);
     const double stated = deadlines_.seconds + for_size;
     // Near the end of the run, a case that has missed the stated deadline is called a hang rather than cut off.
     const double time_left = std::max(stated, TimeLimit::seconds_left() - seconds_to_name_a_hang);

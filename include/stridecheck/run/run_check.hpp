@@ -176,8 +176,9 @@ class CheckRun {
   [[nodiscard]] double cut_off_time(RankPool& pool) const {
     constexpr double most_seconds_to_start = 30;
     if (!options_.seconds) return never;
-    const double planned =
-        inputs_.cut_off.value_or(own_time_ends() + inputs_.overtime + seconds_of_grace(*options_.seconds));
+    const double end_of_all_suites = own_time_ends() + inputs_.overtime;
+    const double with_grace = inputs_.cut_off.value_or(end_of_all_suites + seconds_of_grace(*options_.seconds));
+    const double planned = cut_off_on(result_.target.device, end_of_all_suites, with_grace);
     if (!inputs_.earlier.empty()) return planned;
     const TimeLimit limit(std::max(planned, now() + most_seconds_to_start));
     static_cast<void>(pool.lease(result_.world));

@@ -60,7 +60,7 @@ inline Verdict try_drawn_case(Search& search, const CasePtr& drawn, std::uint32_
   const Ranks ranks = ranks_for_draw(search, *drawn);
   Trial trial{drawn, search.trials.run(*drawn, patience, ranks)};
   // Each failure ends a lasting group, so a subject with many faults would mostly wait for new ones.
-  constexpr int draws_after_a_failure = 50;
+  const int draws_after_a_failure = search.groups_take_turns ? 200 : 50;
   if (ranks == Ranks::lasting && search.trials.fails(trial.outcome) && search.lets_doubts_wait())
     search.draws_left_in_used_ranks = draws_after_a_failure;
   if (settle(search, trial, patience, salt)) return trial.outcome.verdict;

@@ -1,5 +1,6 @@
 """Makes a forked rank a member of its process group."""
 
+import ctypes
 import os
 from typing import Any
 
@@ -7,6 +8,9 @@ import torch
 import torch.distributed as dist
 
 from .torch_settings import configure_torch
+
+# It is NCCL's code for invalid usage.
+NO_NCCL_GROUP_IS_OPEN = 5
 
 
 def join_group(seat: dict[str, Any], device: str, backend: str, store: dist.Store) -> None:
@@ -57,3 +61,18 @@ def lasting_cuda_error() -> str:
     except RuntimeError as error:
         return str(error).partition("\n")[0]
     return ""
+
+
+def tell_of_open_nccl_group() -> None:
+    """PyTorch can throw between ncclGroupStart and ncclGroupEnd, and NCCL then only queues each later call.
+
+    The driver replaces a rank that prints this line.
+    """
+    if not torch.cuda.is_initialized():
+        return
+    try:
+        nccl = ctypes.CDLL("libnccl.so.2", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return
+    if nccl.ncclGroupEnd() != NO_NCCL_GROUP_IS_OPEN:
+        print("stridecheck: the error has left a group of NCCL calls open", flush=True)

@@ -58,10 +58,11 @@ def answer_each(channel: Channel, answer: Callable[[bytes], bytes], late_imports
 
 def report(channel: Channel, error: BaseException) -> None:
     """Tells the driver of the error, or ends the process if its GPU is past use."""
-    from .group import lasting_cuda_error
+    from .group import lasting_cuda_error, tell_of_open_nccl_group
 
     traceback.print_exception(error, limit=-4)
     if cause := lasting_cuda_error():
         print(cause)
         os.abort()
+    tell_of_open_nccl_group()
     channel.send(Message.ERROR, error_payload(error))
