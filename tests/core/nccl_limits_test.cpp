@@ -41,6 +41,16 @@ TEST_CASE("nccl2 may refuse gaps in the arguments that its predecessor never che
   }
 }
 
+TEST_CASE("a coalesced all_reduce refuses gaps in other words than a single one") {
+  const std::string error = "Tensors must be non-overlapping and dense";
+  CollectiveCase call = with_gaps_in(Operation::all_reduce, Argument::tensor);
+  CHECK_FALSE(is_refusal(/*is_nccl2=*/false, call, error));
+  call.sequence.mode = Sequence::Mode::coalesced;
+  CHECK(is_refusal(/*is_nccl2=*/false, call, error));
+  call.layouts.clear();
+  CHECK_FALSE(is_refusal(/*is_nccl2=*/false, call, error));
+}
+
 TEST_CASE("nccl2 has its own words for the dtypes that NCCL lacks") {
   const std::string error = "Unsupported tensor data type for NCCL";
   CHECK(is_refusal(/*is_nccl2=*/true, {.dtype = Dtype::int16}, error));

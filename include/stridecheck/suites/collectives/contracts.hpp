@@ -154,6 +154,11 @@ inline bool nccl2_finds_strided(const CollectiveCase& call) {
   return any_layout(call, every_argument, fails_contiguity_check);
 }
 
+inline bool has_gaps_or_overlap(const CollectiveCase& call) {
+  const auto is_not_dense = [](const Layout& layout) { return !layout.is_unique() || !layout.is_exhaustive(); };
+  return any_layout(call, every_argument, is_not_dense);
+}
+
 inline CollectiveContract nccl_contract(BackendVersion backend) {
   using Case = CollectiveCase;
   CollectiveContract contract = nccl_gaps(backend);
@@ -171,11 +176,12 @@ inline CollectiveContract nccl_contract(BackendVersion backend) {
                        "Tensors must be contiguous", nccl_finds_strided},
                       {"NCCL sends and receives only dense tensors", "check_gpu_single_tensor in ProcessGroupNCCL.cpp",
                        "must be non-overlapping and dense",
+                       [](const Case& c) { return c.operation == Operation::send && has_gaps_or_overlap(c); }},
+                      {"NCCL's coalesced all_reduce takes only dense tensors",
+                       "check_gpu_tensors_same_device in ProcessGroupNCCL.cpp", "must be non-overlapping and dense",
                        [](const Case& c) {
-                         return c.operation == Operation::send &&
-                                any_layout(c, every_argument, [](const Layout& layout) {
-                                  return !layout.is_unique() || !layout.is_exhaustive();
-                                });
+                         const bool is_coalesced = c.sequence.mode == Sequence::Mode::coalesced;
+                         return c.operation == Operation::all_reduce && is_coalesced && has_gaps_or_overlap(c);
                        }},
                   });
   return contract;
