@@ -37,6 +37,34 @@ def test_ddp_matches_where_a_norm_rounds_to_16_bits_and_where_a_complex_weight_i
     assert (status, report["verdicts"]["match"]) == (0, 2)
 
 
+def test_an_overflow_in_the_references_own_attention_is_no_finding(stridecheck):
+    layers = [{"kind": "gated_mlp"}, {"kind": "gated_mlp", "chained": True}, {"kind": "encoder", "chained": True}]
+    case = {"operation": "train", "layers": layers, "width": 2, "seed": 42624783, "steps": [{}] * 4}
+    case |= {"dtype": "float16", "optimizer": "adam", "scaling": {"initial": 2}}
+    (stridecheck.folder / "case.json").write_text(json.dumps({"format": 1, "suite": "loss-scaling", "case": case}))
+    status, report = stridecheck.report("replay", "case.json", "--subject", "ddp")
+    assert (status, report["verdicts"]["inconclusive"]) == (0, 1)
+
+
+@needs("deepspeed")
+def test_no_case_gets_the_linear_function_that_zero_3_has_left_behind(stridecheck):
+    (stridecheck.folder / "leaves_linear.py").write_text(
+        "import torch\n"
+        "from deepspeed.runtime.zero.linear import zero3_linear_wrap\n"
+        "from stridecheck.worker.subjects import ddp\n"
+        "class Engine(ddp.Engine):\n"
+        "    def __init__(self, *arguments):\n"
+        "        assert torch.nn.functional.linear is not zero3_linear_wrap\n"
+        "        torch.nn.functional.linear = zero3_linear_wrap\n"
+        "        super().__init__(*arguments)\n"
+    )
+    case = {"operation": "train", "world": 2, "layers": [{"kind": "linear"}]}
+    stored = {"format": 1, "suite": "sharding", "case": case, "history": [{"case": case, "times": 1}]}
+    (stridecheck.folder / "case.json").write_text(json.dumps(stored))
+    status, report = stridecheck.report("replay", "case.json", "--subject", "python:leaves_linear.py")
+    assert (status, report["verdicts"]["match"]) == (0, 1)
+
+
 def test_fsdp2_is_read_whole_from_short_and_empty_shards_beside_a_large_one(stridecheck):
     layers = [{"parameters": [{"layout": {"shape": shape}}]} for shape in ([1], [7, 2], [70001], [4], [6])]
     case = {"operation": "train", "world": 3, "layers": layers}

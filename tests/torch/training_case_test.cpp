@@ -161,6 +161,14 @@ TEST_CASE("an overflow that depends on the order of a sum ends the comparison") 
   CHECK(compared_steps("65536") == 1);
 }
 
+TEST_CASE("a forward pass that overflows in float16 ends the comparison") {
+  // The scores of the second step's attention overflow.
+  const TrainingCase plan = read_training(R"("dtype": "fp16", "optimizer": "adam", "scaling": {"initial": 2},
+      "layers": [{"kind": "gated_mlp"}, {"kind": "gated_mlp", "chained": true}, {"kind": "encoder", "chained": true}],
+      "seed": 42624783, "steps": [{}, {}, {}, {}], "width": 2)");
+  CHECK(OneDeviceRun(plan, at::kCPU).run().size() - 1 == 1);
+}
+
 TEST_CASE("no repair and no smaller case leaves what the spec pins") {
   EngineSpec spec = Trainer::spec();
   spec.pinned = {{"dtype", "bfloat16"}, {"accumulation", 2}, {"engine", {{"stage", 2}, {"overlap", "free"}}}};

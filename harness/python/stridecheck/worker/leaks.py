@@ -1,6 +1,8 @@
-"""Notices a rank that has leaked much memory. A real job builds one engine, and a rank here builds thousands."""
+"""What engines leave behind in a rank. A real job builds one engine, and a rank here builds thousands."""
 
+import contextlib
 import resource
+from collections.abc import Iterator
 
 import torch
 
@@ -20,3 +22,14 @@ class LeakWatch:
         if self.bytes_after_first_case is None:
             self.bytes_after_first_case = used
         return used - self.bytes_after_first_case > MOST_LEAKED_BYTES
+
+
+@contextlib.contextmanager
+def undoing_zero_linear() -> Iterator[None]:
+    """ZeRO 3 replaces PyTorch's linear function for good, which hides faults of the engines that come after it."""
+    linear = torch.nn.functional.linear
+    try:
+        yield
+    finally:
+        if str(torch.nn.functional.linear.__module__).startswith("deepspeed."):
+            torch.nn.functional.linear = linear

@@ -10,7 +10,7 @@ from .describe import describe
 from .embedding import WholeEmbedding, run_embedding
 from .group import join_group
 from .large.on_ranks import ReportsInFiles, release_memory
-from .leaks import LeakWatch
+from .leaks import LeakWatch, undoing_zero_linear
 from .link import Link
 from .model import make_model
 from .model_sources import model_of_request
@@ -55,7 +55,8 @@ class Requests:
 
             build = model_of_request(request, self.subject.build_own_model)
             return reference.answer(request, memoryview(attached), build).encode()
-        return self.run_case(request, memoryview(attached)).encode()
+        with undoing_zero_linear():
+            return self.run_case(request, memoryview(attached)).encode()
 
     def run_case(self, request: dict[str, Any], attached: memoryview) -> Observation:
         if request["kind"] == "collective":

@@ -164,12 +164,15 @@ class OneDeviceRun {
     return sums;
   }
 
-  /// Empty if the answer depends on the order of a sum, or on how the backward pass rounds.
+  /// Empty if the answer depends on the order of a sum, or on how a pass rounds.
   std::optional<bool> must_skip(int step, const Sums& sums) {
     const bool overflows = !all_finite(sums.magnitudes);
     if (overflows && !drawn_.scaling) return std::nullopt;
     const bool computes_in_float16 = std::ranges::count(places_, Dtype::float16, &Place::dtype) > 0;
     if (computes_in_float16 && gradients_depend_on_weights(drawn_)) {
+      // The forward pass may overflow here and not in the ranks, whose fused kernels keep their intermediate results in
+      // float32.
+      if (overflows && !all_finite(sums.losses)) return std::nullopt;
       if (all_finite(sum_gradients(step, scale_.scale() * (overflows ? 0.5 : 2)).magnitudes) == overflows)
         return std::nullopt;
     }

@@ -72,13 +72,17 @@ class PlainRun(Run):
         return {weight: weight.master.to(weight.dtype) for weight in self.weights}
 
     def must_skip(self, step: int, sums: StepSums) -> bool | None:
-        """Returns None if the answer depends on the order of a sum, or on how the backward pass rounds."""
+        """Returns None if the answer depends on the order of a sum, or on how a pass rounds."""
         largest = dict(zip(sums.magnitudes, largest_magnitudes(sums.magnitudes.values()), strict=True))
         overflows = not all(map(math.isfinite, largest.values()))
         if overflows and self.plan.scaling is None:
             return None
         computes_in_float16 = any(weight.compute_dtype == torch.float16 for weight in self.weights)
         if computes_in_float16 and self.gradients_depend_on_weights:
+            # A generated model's forward pass may overflow here and not in the ranks, whose fused kernels keep their
+            # intermediate results in float32.
+            if overflows and self.is_generated and not are_finite(loss for each in sums.losses for loss in each):
+                return None
             # The answer is safe from rounding only if it survives a factor of two towards the other answer. The
             # gradient of a joined batch is a sum, of which each rank has only a part.
             margin = 2 * self.joined_shares

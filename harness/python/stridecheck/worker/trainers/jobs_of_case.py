@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
-import torch
 from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
 
+from ..leaks import undoing_zero_linear
 from ..own_model import Build
 from ..parallel.reused_groups import reusing_groups
 from ..plan import Plan
@@ -46,13 +46,11 @@ def run_jobs(
 
 @contextlib.contextmanager
 def as_in_a_new_process() -> Iterator[None]:
-    """Accelerate keeps its strategy in variables and in singletons, and ZeRO 3 replaces PyTorch's linear function."""
-    linear = torch.nn.functional.linear
+    """Accelerate keeps its strategy in variables and in singletons."""
     try:
-        with mock.patch.dict(os.environ), reusing_groups():
+        with mock.patch.dict(os.environ), reusing_groups(), undoing_zero_linear():
             yield
     finally:
-        torch.nn.functional.linear = linear
         if state := sys.modules.get("accelerate.state"):
             state.AcceleratorState._reset_state(reset_partial_state=True)
             state.GradientState._reset_state()
