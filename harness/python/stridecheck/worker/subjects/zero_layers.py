@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..parallel.model import Stack, as_tuple, unwrapped
 from ..plan import TransformerPlan
+from ..tracing.labels import remove_label
 
 
 class DeepSpeedMixture(nn.Module):
@@ -77,7 +78,10 @@ def pipeline_layers(model: Stack) -> list[Any]:
 
     stages: list[list[Any]] = [[PipelineLayer(model.get_submodule(part)) for part in each] for each in model.stages]
     if model.plan.tied:
-        model.get_submodule("head").logits = nn.Identity()
+        head = model.get_submodule("head")
+        head.logits = nn.Identity()
+        # Its output is no longer the logits, which a trace would take for a fault.
+        remove_label(head)
         stages[0][0] = tied()
         stages[-1].append(tied(forward_fn=tied_logits))
     length = max(map(len, stages))

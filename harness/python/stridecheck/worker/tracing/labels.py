@@ -21,6 +21,11 @@ def label_of(module: nn.Module) -> Label | None:
     return label
 
 
+def remove_label(module: nn.Module) -> None:
+    """A trace then leaves the module itself out, and still follows those inside it."""
+    vars(module).pop(LABEL, None)
+
+
 def label_tree(root: nn.Module, root_name: str, prefix: str, parameter_names: dict[nn.Parameter, str]) -> None:
     for path, module in root.named_modules():
         own = {key: parameter_names[each] for key, each in module.named_parameters(recurse=False)}
@@ -48,4 +53,4 @@ def label_training_model(model: Any) -> None:
 def label_transformer(model: nn.Module) -> None:
     """The whole has no label, because a pipeline's stage runs only some of its parts."""
     label_by_own_names(model)
-    del vars(model)[LABEL]
+    remove_label(model)
