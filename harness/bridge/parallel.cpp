@@ -1,5 +1,6 @@
 #include "parallel.hpp"
 
+#include <cmath>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -157,18 +158,24 @@ ScriptParts transformer_script(const HostPtr& host, const detail::AnyCase& any, 
   const auto& drawn = any.as<ParallelCase>();
   const detail::ReferenceRuns runs = transformer_runs(host, drawn);
   const detail::ParallelRequirements right(drawn, runs);
-  Json tolerances = Json::object();
+  ScriptParts parts{transformer_plan(drawn, device), Json::object()};
   const auto add = [&](const std::string& name, const detail::RightValues& values) {
-    if (values.full_bound) tolerances[name] = flat_json(values.full_bound());
+    if (values.full_bound) parts.tolerances[name] = flat_json(values.full_bound());
+    const auto* slope = values.check_whole.target<detail::SlopeCheck>();
+    const double limit = slope != nullptr ? slope->limit_for(detail::unbounded) : detail::unbounded;
+    if (std::isfinite(limit)) parts.slope_limits[name] = limit;
   };
   for (const auto& [name, value] : runs.plain().tensors) {
     if (!name.ends_with("routing gaps")) add(name, right.numbers(name));
   }
   for (int step = 1; step <= std::ssize(drawn.steps); ++step) {
-    for (const detail::WeightFacts& weight : detail::weights_of(drawn))
+    for (const detail::WeightFacts& weight : detail::weights_of(drawn)) {
       add(detail::of_step(step, "weight " + weight.name), right.weight(step, weight));
+      const std::string gradient = detail::of_step(step, "gradient " + weight.name);
+      if (right.has(gradient)) add(gradient, right.gradient(step, weight));
+    }
   }
-  return {transformer_plan(drawn, device), tolerances};
+  return parts;
 }
 
 }  // namespace stridecheck::program

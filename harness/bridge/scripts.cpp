@@ -169,6 +169,7 @@ Json request_of_parts(const detail::AnyCase& drawn, const char* kind, const Scri
       for (const double bound : TensorValues::read({item.value(), item.key()}))
         facts["tolerances"][item.key()].push_back(tolerance_json(bound));
     }
+    facts["slope_limits"] = parts.slope_limits;
   });
 }
 

@@ -12,7 +12,8 @@ namespace stridecheck::program {
 /// A case as a script needs it.
 struct ScriptParts {
   Json plan;
-  Json tolerances;  ///< By the name of the tensor, for each that is not compared exactly.
+  Json tolerances;                     ///< By the name of the tensor, for each that is not compared exactly.
+  Json slope_limits = Json::object();  ///< By the name of the tensor, for each whose slope can show an error.
 };
 
 /// Writes standalone scripts for cases on subjects in Python.

@@ -102,6 +102,18 @@ def test_a_script_shows_a_fault_and_passes_its_twin(stridecheck):
     assert "ok: rank 1, step 1 gradient head.logits.weight" in logs[1]
 
 
+def test_a_script_shows_a_fault_that_no_single_element_shows(stridecheck):
+    """DeepSpeed clips by the norm of one shard, which makes this update a fifth too large."""
+    clipped = {"clip": 0.25, "dtype": "bfloat16", "model": {**HEADS, "width": 3}}
+    names = write_cases(stridecheck, "deepspeed", [{"mesh": {"tp": 2}, **clipped}, {"mesh": {"dp": 2}, **clipped}])
+    assert stridecheck("export", *names, "--out", "scripts").returncode == 0
+    statuses, logs = run_scripts(sorted((stridecheck.folder / "scripts").glob("*.py")), ("torch", "torch._dynamo"))
+    assert statuses == [1, 0], logs
+    wrong = [line for line in logs[0].splitlines() if line.startswith("WRONG")]
+    assert wrong
+    assert all("as a whole its change is +" in line for line in wrong)
+
+
 def test_an_own_engine_passes_and_says_what_it_saw(stridecheck):
     status, report = stridecheck.report("run", "--subject", f"python:{EXAMPLE}", "--cases", 20, "--seed", 1)
     (run,) = report["runs"]
@@ -118,3 +130,10 @@ def test_a_fault_in_an_own_engine_is_shrunk_to_its_axis(stridecheck):
     assert (status, finding["verdict"], finding["trigger"]) == (1, "mismatch", ["tp"])
     assert "gradient of block0.mlp_norm.weight" in finding["summary"]
     assert any('Name it "losses"' in warning for warning in report["runs"][0]["warnings"])
+
+
+def test_a_trace_does_not_blame_the_head_that_deepspeeds_pipeline_has_split(stridecheck):
+    case = SOURCE / "properties/findings/deepspeed-tied-gradient-set-aside.json"
+    status, report = stridecheck.report("replay", case)
+    (finding,) = report["findings"]
+    assert (status, finding["location"]["phase"]) == (1, "backward")

@@ -55,8 +55,10 @@ def program_check(members: dict[str, Any], facts: dict[str, Any]) -> Check:
 
 def transformer_check(members: dict[str, Any], facts: dict[str, Any]) -> Check:
     """One device rejects no such case."""
-    arguments = "PLAN, SCRIPT, ParallelEngine, folder"
-    return Check([TransformerPlan(**members)], "transformer", "check_transformer", "ParallelEngine", arguments)
+    plan = TransformerPlan(**members)
+    arguments = "PLAN, SCRIPT, SLOPE_LIMITS, ParallelEngine, folder"
+    data = {"SLOPE_LIMITS": facts["slope_limits"]}
+    return Check([plan], "transformer", "check_transformer", "ParallelEngine", arguments, data=data)
 
 
 def collectives_check(calls: list[dict[str, Any]], facts: dict[str, Any]) -> Check:

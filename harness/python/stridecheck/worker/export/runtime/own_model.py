@@ -19,6 +19,7 @@ from ...reference.buffers import copy_of, give_to, held_by
 from ...reference.own_reference import OwnReference
 from ...snapshots import with_common_keys_read
 from .single_loss import nearest_right_loss
+from .slope import judge_slope
 
 
 def give_each_share_its_buffers(model: Model, plan: Plan) -> None:
@@ -86,10 +87,9 @@ def tensor_is_right(rank: int, watch: Watch, got: list[dict[str, Any]], expected
     )
     if watch.slope is None or right is None:
         return is_near
-    change = right - watched_tensor(expected[0], watch) if watch.key == "weights" else right
-    slope = float((own - right) @ change / (change @ change))
-    text = f"as a whole its change is {slope:+.2%} off, and rounding explains {watch.slope:.2%}"
-    return say(not abs(slope) > watch.slope, rank, watch, text) and is_near
+    origin = watched_tensor(expected[0], watch) if watch.key == "weights" else 0
+    has_right_slope, text = judge_slope(own, right, origin, watch.slope)
+    return say(has_right_slope, rank, watch, text) and is_near
 
 
 def number_is_right(plan: Plan, rank: int, watch: Watch, got: Any, expected: dict[str, Any], share: int) -> bool:

@@ -12,6 +12,7 @@ from ...parallel.engine_run import named_tensors, reports_of_rank
 from ...parallel.one_device import train_on_one_device
 from ...plan import Script, TransformerPlan
 from .compare import agrees
+from .slope import judge_slope
 
 
 def agrees_with_peer(name: str, own: torch.Tensor, other: torch.Tensor, peer: int) -> bool:
@@ -39,12 +40,28 @@ def agrees_with_peers(plan: TransformerPlan, got: dict[str, torch.Tensor], folde
     return all(results)
 
 
-def check_transformer(plan: TransformerPlan, script: Script, engine_class: Any, folder: str) -> bool:
+def has_right_slope(name: str, got: torch.Tensor, expected: dict[str, torch.Tensor], limit: float) -> bool:
+    _, _, what, weight = name.split()
+    origin = expected[f"step 0 weight {weight}"].cpu() if what == "weight" else 0
+    is_right, text = judge_slope(got, expected[name].cpu(), origin, limit)
+    if not is_right:
+        print(f"WRONG: rank {dist.get_rank()}, {name}: {text}", flush=True)
+    return is_right
+
+
+def check_transformer(
+    plan: TransformerPlan, script: Script, slope_limits: dict[str, float], engine_class: Any, folder: str
+) -> bool:
     """Dropout makes the values random, so only the ranks are then compared with each other."""
     expected = train_on_one_device(plan)
     got: dict[str, torch.Tensor] = {}
     for step, report in enumerate(reports_of_rank(plan, engine_class, folder)):
         got |= {name: tensor.cpu() for name, tensor in named_tensors(step, report).items()}
     compared = [name for name in got if name in expected and not plan.dropout]
-    results = [agrees(script, name, got[name], expected[name]) for name in compared]
+    results = []
+    for name in compared:
+        is_right = agrees(script, name, got[name], expected[name])
+        if is_right and name in slope_limits:
+            is_right = has_right_slope(name, got[name], expected, slope_limits[name])
+        results.append(is_right)
     return agrees_with_peers(plan, got, folder) and all(results)
