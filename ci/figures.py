@@ -100,13 +100,15 @@ def large_models(models_and_subjects: list[tuple[str, str]], meter: Meter) -> Ta
 
 
 def upgrade(meter: Meter) -> Table:
-    yield ["findings", "fail on both releases", "marked"]
+    yield ["findings", "fail on both releases", "marked", "undecided", "seconds"]
     baseline = meter.python_with_deepspeed("0.18.3")
     options = f"--subject deepspeed --suite sharding --known none --time 90 --baseline '{baseline}'"
-    findings = meter.run(options, deepspeed="0.18.2").new_findings
+    run = meter.run(options, deepspeed="0.18.2")
+    findings = run.new_findings
     on_both = sum(finding["regression"] is False for finding in findings)
     marked = [f"{each['verdict']} `{'+'.join(each['trigger'])}`" for each in findings if each["regression"]]
-    yield [len(findings), on_both, ", ".join(marked)]
+    undecided = sum(finding["regression"] is None for finding in findings)
+    yield [len(findings), on_both, ", ".join(marked), undecided, run.seconds]
 
 
 SEARCHES = [

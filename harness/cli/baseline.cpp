@@ -1,7 +1,10 @@
 #include "baseline.hpp"
 
+#include <algorithm>
 #include <stridecheck/report/finding_text.hpp>
+#include <stridecheck/run/time_plan.hpp>
 #include <stridecheck/support/interrupt.hpp>
+#include <stridecheck/support/time_limit.hpp>
 
 namespace stridecheck::program {
 
@@ -17,25 +20,60 @@ void Baseline::prepare(const Check& check, const RunInputs& inputs, Device devic
   python.quiet = true;
   try {
     Catalogue& catalogue = catalogues_.try_emplace(python.model, python).first->second;
-    checks_.emplace(std::tuple(check.suite, check.subject, device),
-                    catalogue.select({check.suite}, {check.subject}, device).front());
+    // An older release may lack one of the subject's suites, so none is asked for by name.
+    for (const Check& there : catalogue.select({}, {check.subject}, device))
+      checks_.emplace(std::tuple(there.suite, there.subject, device), there);
   } catch (const Error& error) {
     throw Error(detail::cat("under --baseline ", arguments_.baseline, ": ", error.what()));
   }
 }
 
-void Baseline::mark(Result& result) {
-  for (Finding& finding : result.findings) {
-    if (detail::InterruptGuard::interrupted()) return;
-    try {
-      mark(finding, result.target);
-    } catch (const Error& error) {
-      finding.under_baseline = "the case cannot run there: " + detail::first_line(error.what());
+double Baseline::seconds_kept_back(double seconds_of_run) {
+  constexpr double most_seconds = 120;
+  return std::min(seconds_of_run / 5, most_seconds);
+}
+
+void Baseline::mark(std::vector<Result>& results, double until, double cut_off) const {
+  int left_over = 0;
+  // New findings go first, since they are the ones that fail the run.
+  for (const bool is_known : {false, true}) {
+    for (Result& result : results) {
+      const detail::TimeLimit limit(detail::cut_off_on(result.target.device, until, cut_off));
+      for (Finding& finding : result.findings) {
+        if (finding.known != is_known) continue;
+        const bool was_in_time = mark_in_time(finding, result.target);
+        if (detail::InterruptGuard::interrupted()) {
+          results.back().interrupted = true;
+          return;
+        }
+        if (was_in_time) continue;
+        finding.under_baseline = "the time ran out before it was replayed there";
+        ++left_over;
+      }
     }
   }
+  if (left_over == 0) return;
+  results.back().warnings.push_back(
+      detail::cat("the time ran out with ", detail::counted(left_over, "finding"),
+                  " not replayed under the baseline, so a regression may be unmarked. Give the run more time, or pass "
+                  "the case files to `stridecheck replay` with --baseline"));
+}
+
+bool Baseline::mark_in_time(Finding& finding, const Target& target) const {
+  if (detail::InterruptGuard::interrupted() || detail::TimeLimit::seconds_left() < 0) return false;
+  try {
+    mark(finding, target);
+  } catch (const Error& error) {
+    finding.under_baseline = "the case cannot run there: " + detail::first_line(error.what());
+  } catch (const detail::OutOfTime&) {
+    return false;
+  }
+  return true;
 }
 
 void Baseline::mark(Finding& finding, const Target& target) const {
+  const auto check = checks_.find({target.suite, target.subject, target.device});
+  if (check == checks_.end()) throw Error(detail::cat("the subject lacks the suite ", target.suite));
   RunInputs inputs{.options = {.device = target.device,
                                .strict = arguments_.options.strict,
                                .deadline = arguments_.options.deadline,
@@ -48,7 +86,7 @@ void Baseline::mark(Finding& finding, const Target& target) const {
   stored.flaky = finding.flaky();
   stored.content = finding.witness;
   stored.history = finding.history;
-  const Result there = run_check(checks_.at({target.suite, target.subject, target.device}), inputs);
+  const Result there = run_check(check->second, inputs);
   if (!there.problem.empty()) throw Error(there.problem);
   if (there.replays.empty()) return;
   const Replay& replay = there.replays.front();

@@ -19,10 +19,16 @@ class Baseline {
   /// Starts the check's subject there. Throws if that cannot be done, so call it before any case has run.
   void prepare(const Check& check, const RunInputs& inputs, Device device);
 
-  /// Sets `regression` and `under_baseline` of each finding.
-  void mark(Result& result);
+  /// The part of a run's time that the search leaves for the replays.
+  static double seconds_kept_back(double seconds_of_run);
+
+  /// Sets `regression` and `under_baseline` of each finding. The run's time ends at `until`, and its grace at
+  /// `cut_off`.
+  void mark(std::vector<Result>& results, double until, double cut_off) const;
 
  private:
+  /// Returns false if the time has run out, or the user has interrupted the run.
+  bool mark_in_time(Finding& finding, const Target& target) const;
   void mark(Finding& finding, const Target& target) const;
 
   const Arguments& arguments_;

@@ -76,7 +76,7 @@ void write_files(const Arguments& arguments, const std::vector<Result>& results,
 }
 
 /// Every suite of a subject has the same notes, and a person needs them once.
-Result without_repeated_notes(const std::vector<Result>& results) {
+Result without_repeated_notes(std::span<const Result> results) {
   Result last = results.back();
   if (results.size() > 1 && results[results.size() - 2].target.subject == last.target.subject) {
     last.notes.clear();
@@ -85,6 +85,11 @@ Result without_repeated_notes(const std::vector<Result>& results) {
     if (results[results.size() - 2].excluded == last.excluded) last.excluded.clear();
   }
   return last;
+}
+
+void write_last_report(std::ostream& out, std::span<const Result> results) {
+  out << '\n'
+      << detail::report_text(without_repeated_notes(results), detail::CountJudged::with_whole_run) << std::flush;
 }
 
 /// A short suite may well compare few of its cases, so a subject's suites are judged together. Subjects are judged
@@ -103,7 +108,7 @@ void judge_counts_together(std::vector<Result>& results) {
   for (Result& result : results) result.whole_run = by_subject[result.target.subject];
 }
 
-/// With --verbose each suite's report has been printed as it ended.
+/// With --verbose each suite's report has been printed already.
 std::string last_text(const std::vector<Result>& results, Shown shown, bool verbose) {
   if (shown == Shown::whole_report)
     return verbose ? '\n' + detail::closing_text(results) : detail::summary_text(results, "pass --verbose");
@@ -122,18 +127,30 @@ std::optional<Baseline> baseline_for(const Arguments& arguments, const std::vect
   return baseline;
 }
 
+/// No case is drawn after `until`, and every wait ends at `cut_off`.
+struct EndOfTime {
+  double until;
+  double cut_off;
+};
+
+/// Call it once Python has loaded, which may have taken all of a short run's time.
+EndOfTime end_of_time(double start, double seconds_of_run, double seconds_kept_back = 0) {
+  const double until = start + seconds_of_run - seconds_kept_back;
+  return {until, std::max(until, detail::now()) + detail::seconds_of_grace(seconds_of_run)};
+}
+
 /// The subjects share the time evenly, and so do a subject's suites. What one leaves over goes to the rest.
-void give_time_to_first(std::span<Job> left, double until, double cut_off) {
+void give_time_to_first(std::span<Job> left, EndOfTime end) {
   std::multiset<std::string> subject_of_each;
   for (const Job& job : left) subject_of_each.insert(job.check.subject);
   const auto subjects = static_cast<double>(std::set(subject_of_each.begin(), subject_of_each.end()).size());
   const auto suites = static_cast<double>(subject_of_each.count(left.front().check.subject));
-  const double of_subject = std::max((until - detail::now()) / subjects, 0.001);
+  const double of_subject = std::max((end.until - detail::now()) / subjects, 0.001);
   RunInputs& inputs = left.front().inputs;
   inputs.options.seconds = of_subject / suites;
   inputs.overtime = of_subject - of_subject / suites;
   // The grace after the run's time is shared too, or a short run would never reach its last subject.
-  inputs.cut_off = detail::now() + (cut_off - detail::now()) / subjects;
+  inputs.cut_off = detail::now() + (end.cut_off - detail::now()) / subjects;
 }
 
 /// The operations in which the next job draws the same kind of case for the same subject.
@@ -153,15 +170,16 @@ std::vector<std::string> shared_operations(const Job& job, const Job& next) {
 
 std::vector<Result> run_jobs(const Arguments& arguments, std::vector<Job> jobs, double start, Shown shown) {
   std::ostream& out = text_stream(arguments);
-  const double until = start + arguments.options.seconds.value_or(detail::never);
-  std::optional<Baseline> baseline = baseline_for(arguments, jobs);
-  // Python has loaded by now, which may have taken all of a short run's time.
-  const double cut_off = std::max(until, detail::now()) + detail::seconds_of_grace(until - start);
+  const std::optional<Baseline> baseline = baseline_for(arguments, jobs);
+  const double seconds = arguments.options.seconds.value_or(detail::never);
+  const EndOfTime end_of_run = end_of_time(start, seconds);
+  const EndOfTime end_of_search = end_of_time(start, seconds, baseline ? Baseline::seconds_kept_back(seconds) : 0);
+  const bool shows_each_suite = shown == Shown::whole_report && arguments.options.verbose;
   std::vector<Result> results;
   for (Job& job : jobs) {
     if (results.size() + 1 < jobs.size())
       job.inputs.operations_of_next = shared_operations(job, jobs[results.size() + 1]);
-    if (arguments.options.seconds) give_time_to_first(std::span(jobs).subspan(results.size()), until, cut_off);
+    if (arguments.options.seconds) give_time_to_first(std::span(jobs).subspan(results.size()), end_of_search);
     const Check check = std::move(job.check);  // Its ranks end with it, unless a later check shares them.
     RunInputs& inputs = job.inputs;
     inputs.earlier = results;
@@ -175,13 +193,16 @@ std::vector<Result> run_jobs(const Arguments& arguments, std::vector<Job> jobs, 
       if (results.empty()) throw;
       results.push_back({.target = {check.suite, check.subject}, .problem = error.what()});
     }
-    if (baseline) baseline->mark(results.back());
-    if (shown == Shown::whole_report && arguments.options.verbose)
-      out << '\n'
-          << detail::report_text(without_repeated_notes(results), detail::CountJudged::with_whole_run) << std::flush;
+    // A suite's report waits for the baseline, since it says how each finding fares there.
+    if (shows_each_suite && !baseline) write_last_report(out, results);
     if (!results.back().problem.empty())
       std::cerr << "stridecheck: " << detail::first_line(results.back().problem) << '\n';
     if (detail::InterruptGuard::interrupted()) break;
+  }
+  if (baseline) {
+    baseline->mark(results, end_of_run.until, end_of_run.cut_off);
+    for (std::size_t count = 1; shows_each_suite && count <= results.size(); ++count)
+      write_last_report(out, std::span(results).first(count));
   }
   judge_counts_together(results);
   out << last_text(results, shown, arguments.options.verbose) << std::flush;

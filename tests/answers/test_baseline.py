@@ -19,6 +19,23 @@ def all_reduce(tensor, op=dist.ReduceOp.SUM):
 def broadcast(tensor, src):
     pass
 """
+SUBJECT_WHOSE_OLD_BROADCAST_NEVER_ENDS = f"""{SUBJECT}
+import time
+
+if "IS_OLD" in os.environ:
+    def broadcast(tensor, src):
+        time.sleep(3600)
+"""
+SUBJECT_WHOSE_OLD_RELEASE_ONLY_TRAINS = f"""
+import os
+import runpy
+
+if "IS_OLD" in os.environ:
+    Engine = runpy.run_path("{SOURCE}/tests/program/subjects/weights_only.py")["Engine"]
+else:
+    def broadcast(tensor, src):
+        pass
+"""
 MODEL_THAT_THE_OLD_PYTHON_CANNOT_RUN = """
 import os
 
@@ -56,6 +73,36 @@ def test_only_the_fault_that_the_baseline_lacks_is_a_regression(stridecheck):
     }
     assert "  1. mismatch in all_reduce (no trigger), a REGRESSION" in done.stdout
     assert "baseline: it fails there too, as mismatch" in done.stdout
+
+
+def test_the_time_ends_the_replays_and_new_findings_go_first(stridecheck):
+    (stridecheck.folder / "comm.py").write_text(SUBJECT_WHOSE_OLD_BROADCAST_NEVER_ENDS)
+    search = ["run", "--subject", "python:comm.py", "--seed", 1, "--cases", 4, "--deadline", 3600]
+    stridecheck(*search, "--accept", "known.json", "--out", "first")
+    known = json.loads((stridecheck.folder / "known.json").read_text())
+    known["findings"] = [entry for entry in known["findings"] if "broadcast" in json.dumps(entry)]
+    (stridecheck.folder / "known.json").write_text(json.dumps(known))
+
+    old_python = write_old_python(stridecheck.folder)
+    done = stridecheck(
+        *search, "--known", "known.json", "--time", 30, "--baseline", old_python, "--json", "report.json"
+    )
+
+    findings = json.loads((stridecheck.folder / "report.json").read_text())["findings"]
+    assert done.returncode == 1
+    assert {(each["operation"], each["known"], each["regression"]) for each in findings} == {
+        ("all_reduce", False, True),
+        ("broadcast", True, None),
+    }
+    assert "WARNING: the time ran out with 1 finding not replayed under the baseline" in done.stdout
+
+
+def test_a_suite_that_the_baseline_lacks_still_runs(stridecheck):
+    (stridecheck.folder / "comm.py").write_text(SUBJECT_WHOSE_OLD_RELEASE_ONLY_TRAINS)
+    old_python = write_old_python(stridecheck.folder)
+    done = stridecheck("run", "--subject", "python:comm.py", "--cases", 4, "--baseline", old_python, "--verbose")
+    assert done.returncode == 1
+    assert "baseline: the case cannot run there: the subject lacks the suite collectives" in done.stdout
 
 
 def test_a_case_that_cannot_run_under_the_baseline_is_not_marked(stridecheck):
