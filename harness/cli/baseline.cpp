@@ -7,6 +7,24 @@
 #include <stridecheck/support/time_limit.hpp>
 
 namespace stridecheck::program {
+namespace {
+
+struct FindingOfRun {
+  Finding* finding;
+  const Target* target;
+};
+
+/// New findings go first, since they are the ones that fail the run.
+std::vector<FindingOfRun> in_order_of_replay(std::vector<Result>& results) {
+  std::vector<FindingOfRun> all;
+  for (Result& result : results) {
+    for (Finding& finding : result.findings) all.push_back({&finding, &result.target});
+  }
+  std::ranges::stable_partition(all, [](const FindingOfRun& each) { return !each.finding->known; });
+  return all;
+}
+
+}  // namespace
 
 void Baseline::prepare(const Check& check, const RunInputs& inputs, Device device) {
   if (!check.parts.foreign) {
@@ -33,25 +51,15 @@ double Baseline::seconds_kept_back(double seconds_of_run) {
   return std::min(seconds_of_run / 5, most_seconds);
 }
 
-void Baseline::mark(std::vector<Result>& results, double until, double cut_off) const {
+void Baseline::mark(std::vector<Result>& results, EndOfTime end) const {
   int left_over = 0;
-  // New findings go first, since they are the ones that fail the run.
-  for (const bool is_known : {false, true}) {
-    for (Result& result : results) {
-      const detail::TimeLimit limit(detail::cut_off_on(result.target.device, until, cut_off));
-      for (Finding& finding : result.findings) {
-        if (finding.known != is_known) continue;
-        const bool was_in_time = mark_in_time(finding, result.target);
-        if (detail::InterruptGuard::interrupted()) {
-          results.back().interrupted = true;
-          return;
-        }
-        if (was_in_time) continue;
-        finding.under_baseline = "the time ran out before it was replayed there";
-        ++left_over;
-      }
-    }
+  for (const auto& [finding, target] : in_order_of_replay(results)) {
+    if (detail::InterruptGuard::interrupted()) break;
+    if (mark_in_time(*finding, *target, end)) continue;
+    finding->under_baseline = "the time ran out before it was replayed there";
+    ++left_over;
   }
+  if (detail::InterruptGuard::interrupted()) results.back().interrupted = true;
   if (left_over == 0) return;
   results.back().warnings.push_back(
       detail::cat("the time ran out with ", detail::counted(left_over, "finding"),
@@ -59,8 +67,9 @@ void Baseline::mark(std::vector<Result>& results, double until, double cut_off) 
                   "the case files to `stridecheck replay` with --baseline"));
 }
 
-bool Baseline::mark_in_time(Finding& finding, const Target& target) const {
-  if (detail::InterruptGuard::interrupted() || detail::TimeLimit::seconds_left() < 0) return false;
+bool Baseline::mark_in_time(Finding& finding, const Target& target, EndOfTime end) const {
+  const detail::TimeLimit limit(detail::cut_off_on(target.device, end.until, end.cut_off));
+  if (detail::TimeLimit::seconds_left() < 0) return false;
   try {
     mark(finding, target);
   } catch (const Error& error) {

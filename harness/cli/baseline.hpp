@@ -8,6 +8,7 @@
 
 #include "catalogue.hpp"
 #include "commands.hpp"
+#include "end_of_time.hpp"
 
 namespace stridecheck::program {
 
@@ -22,13 +23,12 @@ class Baseline {
   /// The part of a run's time that the search leaves for the replays.
   static double seconds_kept_back(double seconds_of_run);
 
-  /// Sets `regression` and `under_baseline` of each finding. The run's time ends at `until`, and its grace at
-  /// `cut_off`.
-  void mark(std::vector<Result>& results, double until, double cut_off) const;
+  /// Sets `regression` and `under_baseline` of each finding, until the time ends or the user interrupts the run.
+  void mark(std::vector<Result>& results, EndOfTime end) const;
 
  private:
-  /// Returns false if the time has run out, or the user has interrupted the run.
-  bool mark_in_time(Finding& finding, const Target& target) const;
+  /// Returns false if the time has run out first.
+  bool mark_in_time(Finding& finding, const Target& target, EndOfTime end) const;
   void mark(Finding& finding, const Target& target) const;
 
   const Arguments& arguments_;

@@ -12,12 +12,12 @@
 #include <stridecheck/report/text_report.hpp>
 #include <stridecheck/reports.hpp>
 #include <stridecheck/run/suite_of.hpp>
-#include <stridecheck/run/time_plan.hpp>
 #include <stridecheck/support/clock.hpp>
 #include <stridecheck/support/interrupt.hpp>
 
 #include "baseline.hpp"
 #include "catalogue.hpp"
+#include "end_of_time.hpp"
 #include "output.hpp"
 
 namespace stridecheck::program {
@@ -127,18 +127,6 @@ std::optional<Baseline> baseline_for(const Arguments& arguments, const std::vect
   return baseline;
 }
 
-/// No case is drawn after `until`, and every wait ends at `cut_off`.
-struct EndOfTime {
-  double until;
-  double cut_off;
-};
-
-/// Call it once Python has loaded, which may have taken all of a short run's time.
-EndOfTime end_of_time(double start, double seconds_of_run, double seconds_kept_back = 0) {
-  const double until = start + seconds_of_run - seconds_kept_back;
-  return {until, std::max(until, detail::now()) + detail::seconds_of_grace(seconds_of_run)};
-}
-
 /// The subjects share the time evenly, and so do a subject's suites. What one leaves over goes to the rest.
 void give_time_to_first(std::span<Job> left, EndOfTime end) {
   std::multiset<std::string> subject_of_each;
@@ -200,7 +188,7 @@ std::vector<Result> run_jobs(const Arguments& arguments, std::vector<Job> jobs, 
     if (detail::InterruptGuard::interrupted()) break;
   }
   if (baseline) {
-    baseline->mark(results, end_of_run.until, end_of_run.cut_off);
+    baseline->mark(results, end_of_run);
     for (std::size_t count = 1; shows_each_suite && count <= results.size(); ++count)
       write_last_report(out, std::span(results).first(count));
   }

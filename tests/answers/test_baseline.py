@@ -1,7 +1,9 @@
 """`--baseline` tells a regression from an old fault."""
 
 import json
+import signal
 import sys
+import time
 
 from conftest import SOURCE
 
@@ -24,6 +26,7 @@ import time
 
 if "IS_OLD" in os.environ:
     def broadcast(tensor, src):
+        open("old broadcast has begun", "w").close()
         time.sleep(3600)
 """
 SUBJECT_WHOSE_OLD_RELEASE_ONLY_TRAINS = f"""
@@ -95,6 +98,26 @@ def test_the_time_ends_the_replays_and_new_findings_go_first(stridecheck):
         ("broadcast", True, None),
     }
     assert "WARNING: the time ran out with 1 finding not replayed under the baseline" in done.stdout
+
+
+def test_an_interruption_ends_the_replays_and_keeps_the_findings(stridecheck):
+    (stridecheck.folder / "comm.py").write_text(SUBJECT_WHOSE_OLD_BROADCAST_NEVER_ENDS)
+    search = ["run", "--subject", "python:comm.py", "--seed", 1, "--cases", 4, "--deadline", 3600]
+    old_python = write_old_python(stridecheck.folder)
+    with stridecheck.start(*search, "--baseline", old_python, "--json", "report.json") as driver:
+        try:
+            while driver.poll() is None and not (stridecheck.folder / "old broadcast has begun").exists():
+                time.sleep(0.1)
+            driver.send_signal(signal.SIGINT)
+            driver.communicate(timeout=60)
+        finally:
+            driver.kill()
+
+    report = json.loads((stridecheck.folder / "report.json").read_text())
+    assert (driver.returncode, report["interrupted"]) == (-signal.SIGINT, True)
+    regressions = {each["operation"]: each["regression"] for each in report["findings"]}
+    assert regressions.keys() == {"all_reduce", "broadcast"}
+    assert regressions["broadcast"] is None
 
 
 def test_a_suite_that_the_baseline_lacks_still_runs(stridecheck):
