@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -96,8 +97,7 @@ class WatchedResults {
     Json watch{{"step", step}, {"key", quantity + "s"}, {"index", place}};
     watch["name"] = detail::cat(quantity, " of ", sides_.model.parameters.at(place).name);
     add_elements(watch, required.right, elements_to_watch(required, rank));
-    if (const auto* slope = required.right.check_whole.target<detail::SlopeCheck>())
-      watch["slope"] = number_json(slope->limit_for(detail::unbounded));
+    if (const std::optional<double> limit = detail::slope_limit_of(required.right)) watch["slope"] = *limit;
     return watch;
   }
 

@@ -1,7 +1,7 @@
 #include "parallel.hpp"
 
-#include <cmath>
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stridecheck/suites/parallel/cases.hpp>
@@ -142,6 +142,25 @@ class PythonTransformerOracle final : public detail::Oracle {
   HostPtr host_;
 };
 
+/// What the judge demands of each tensor of the reference. The result refers to the runs.
+std::map<std::string, detail::RightValues> right_values_by_name(const ParallelCase& drawn,
+                                                                const detail::ReferenceRuns& runs) {
+  const detail::ParallelRequirements right(drawn, runs);
+  std::map<std::string, detail::RightValues> by_name;
+  for (int step = 0; step <= std::ssize(drawn.steps); ++step) {
+    for (const detail::WeightFacts& weight : detail::weights_of(drawn)) {
+      by_name[detail::of_step(step, "weight " + weight.name)] = right.weight(step, weight);
+      const std::string gradient = detail::of_step(step, "gradient " + weight.name);
+      if (right.has(gradient)) by_name[gradient] = right.gradient(step, weight);
+    }
+  }
+  for (const auto& [name, value] : runs.plain().tensors) {
+    const bool is_loss_or_norm = !by_name.contains(name) && !name.ends_with("routing gaps");
+    if (is_loss_or_norm) by_name[name] = right.numbers(name);
+  }
+  return by_name;
+}
+
 }  // namespace
 
 detail::AnyProperty transformer_property(const HostPtr& host) {
@@ -157,23 +176,11 @@ detail::AnyProperty transformer_reader() { return {detail::parallel_kind(Json::o
 ScriptParts transformer_script(const HostPtr& host, const detail::AnyCase& any, Device device) {
   const auto& drawn = any.as<ParallelCase>();
   const detail::ReferenceRuns runs = transformer_runs(host, drawn);
-  const detail::ParallelRequirements right(drawn, runs);
   ScriptParts parts{transformer_plan(drawn, device), Json::object()};
-  const auto add = [&](const std::string& name, const detail::RightValues& values) {
-    if (values.full_bound) parts.tolerances[name] = flat_json(values.full_bound());
-    const auto* slope = values.check_whole.target<detail::SlopeCheck>();
-    const double limit = slope != nullptr ? slope->limit_for(detail::unbounded) : detail::unbounded;
-    if (std::isfinite(limit)) parts.slope_limits[name] = limit;
-  };
-  for (const auto& [name, value] : runs.plain().tensors) {
-    if (!name.ends_with("routing gaps")) add(name, right.numbers(name));
-  }
-  for (int step = 1; step <= std::ssize(drawn.steps); ++step) {
-    for (const detail::WeightFacts& weight : detail::weights_of(drawn)) {
-      add(detail::of_step(step, "weight " + weight.name), right.weight(step, weight));
-      const std::string gradient = detail::of_step(step, "gradient " + weight.name);
-      if (right.has(gradient)) add(gradient, right.gradient(step, weight));
-    }
+  for (const auto& [name, right] : right_values_by_name(drawn, runs)) {
+    const detail::HostTensor bound = right.full_bound ? right.full_bound() : right.bound;
+    if (bound.defined()) parts.tolerances[name] = flat_json(bound);
+    if (const std::optional<double> limit = detail::slope_limit_of(right)) parts.slope_limits[name] = *limit;
   }
   return parts;
 }

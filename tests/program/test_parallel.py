@@ -79,6 +79,12 @@ def write_cases(stridecheck, subject, cases):
     return names
 
 
+def run_exported_scripts(stridecheck, names):
+    """The statuses and logs are in the alphabetical order of the names."""
+    assert stridecheck("export", *names, "--out", "scripts").returncode == 0
+    return run_scripts(sorted((stridecheck.folder / "scripts").glob("*.py")), ("torch", "torch._dynamo"))
+
+
 def verdicts_of(report):
     return [(replay["verdict"], replay["summary"]) for run in report["runs"] for replay in run["replays"]]
 
@@ -95,8 +101,7 @@ def test_a_script_shows_a_fault_and_passes_its_twin(stridecheck):
     """The fault is in every release: the loss of each rank is smoothed over its own words."""
     smoothed = {"model": {**HEADS, "vocabulary": 4, "label_smoothing": 0.25}}
     names = write_cases(stridecheck, "megatron", [{"mesh": {"tp": 2}, **smoothed}, {"mesh": {"dp": 2}, **smoothed}])
-    assert stridecheck("export", *names, "--out", "scripts").returncode == 0
-    statuses, logs = run_scripts(sorted((stridecheck.folder / "scripts").glob("*.py")), ("torch", "torch._dynamo"))
+    statuses, logs = run_exported_scripts(stridecheck, names)
     assert statuses == [1, 0], logs
     assert "WRONG: rank 0, step 1 losses of share 0" in logs[0]
     assert "ok: rank 1, step 1 gradient head.logits.weight" in logs[1]
@@ -106,12 +111,30 @@ def test_a_script_shows_a_fault_that_no_single_element_shows(stridecheck):
     """DeepSpeed clips by the norm of one shard, which makes this update a fifth too large."""
     clipped = {"clip": 0.25, "dtype": "bfloat16", "model": {**HEADS, "width": 3}}
     names = write_cases(stridecheck, "deepspeed", [{"mesh": {"tp": 2}, **clipped}, {"mesh": {"dp": 2}, **clipped}])
-    assert stridecheck("export", *names, "--out", "scripts").returncode == 0
-    statuses, logs = run_scripts(sorted((stridecheck.folder / "scripts").glob("*.py")), ("torch", "torch._dynamo"))
+    statuses, logs = run_exported_scripts(stridecheck, names)
     assert statuses == [1, 0], logs
     wrong = [line for line in logs[0].splitlines() if line.startswith("WRONG")]
     assert wrong
     assert all("as a whole its change is +" in line for line in wrong)
+
+
+def test_a_script_lets_no_rounding_explain_a_frozen_weight_that_moves(stridecheck):
+    """`SequenceParallel` trains a frozen norm, here by less than bfloat16 could round it."""
+    frozen = {"mesh": {"tp": 2}, "dtype": "bfloat16", "model": {**HEADS, "frozen": ["head"]}}
+    names = write_cases(stridecheck, "tensor-parallel", [{**frozen, "engine": {"sequence_parallel": True}}, frozen])
+    statuses, logs = run_exported_scripts(stridecheck, names)
+    assert statuses == [1, 0], logs
+    assert "WRONG: rank 0, step 1 weight head.norm.weight" in logs[0]
+
+
+def test_a_script_with_dropout_still_sees_a_frozen_weight_move(stridecheck):
+    frozen = {"mesh": {"tp": 2}, "model": {**HEADS, "frozen": ["head"], "dropout": True}, "tokens": 32}
+    kept = write_cases(stridecheck, "megatron", [frozen])
+    moved = write_cases(stridecheck, "tensor-parallel", [{**frozen, "engine": {"sequence_parallel": True}}])
+    statuses, logs = run_exported_scripts(stridecheck, kept + moved)
+    assert statuses == [0, 1], logs
+    assert "ok: rank 0, step 1 weight head.norm.weight" in logs[0]
+    assert "WRONG: rank 0, step 1 weight head.norm.weight" in logs[1]
 
 
 def test_an_own_engine_passes_and_says_what_it_saw(stridecheck):

@@ -18,6 +18,7 @@
 #include <cmath>
 #include <cstddef>
 #include <iomanip>
+#include <optional>
 #include <stridecheck/judge/bounds.hpp>
 #include <stridecheck/judge/numbers.hpp>
 #include <string>
@@ -80,5 +81,12 @@ class SlopeCheck {
   Numbers change_ = origin_.defined() ? minus(centre_, origin_.numbers()) : centre_;
   double squares_ = dot(change_, change_);
 };
+
+/// The largest slope that rounding explains. It is empty if the slope is not checked, or can show nothing.
+inline std::optional<double> slope_limit_of(const RightValues& right) {
+  const auto* check = right.check_whole.target<SlopeCheck>();
+  const double limit = check != nullptr ? check->limit_for(unbounded) : unbounded;
+  return std::isfinite(limit) ? std::optional(limit) : std::nullopt;
+}
 
 }  // namespace stridecheck::detail

@@ -52,12 +52,13 @@ def has_right_slope(name: str, got: torch.Tensor, expected: dict[str, torch.Tens
 def check_transformer(
     plan: TransformerPlan, script: Script, slope_limits: dict[str, float], engine_class: Any, folder: str
 ) -> bool:
-    """Dropout makes the values random, so only the ranks are then compared with each other."""
+    """Dropout makes every value random that has a tolerance, so the ranks compare those only with each other."""
     expected = train_on_one_device(plan)
     got: dict[str, torch.Tensor] = {}
     for step, report in enumerate(reports_of_rank(plan, engine_class, folder)):
         got |= {name: tensor.cpu() for name, tensor in named_tensors(step, report).items()}
-    compared = [name for name in got if name in expected and not plan.dropout]
+    random_names = script.tolerances.keys() if plan.dropout else set()
+    compared = [name for name in got if name in expected and name not in random_names]
     results = []
     for name in compared:
         is_right = agrees(script, name, got[name], expected[name])
