@@ -16,12 +16,13 @@ struct FindingOfRun {
 
 /// New findings go first, since they are the ones that fail the run.
 std::vector<FindingOfRun> in_order_of_replay(std::vector<Result>& results) {
-  std::vector<FindingOfRun> all;
+  std::vector<FindingOfRun> ordered;
+  std::vector<FindingOfRun> known;
   for (Result& result : results) {
-    for (Finding& finding : result.findings) all.push_back({&finding, &result.target});
+    for (Finding& finding : result.findings) (finding.known ? known : ordered).push_back({&finding, &result.target});
   }
-  std::ranges::stable_partition(all, [](const FindingOfRun& each) { return !each.finding->known; });
-  return all;
+  ordered.insert(ordered.end(), known.begin(), known.end());
+  return ordered;
 }
 
 }  // namespace
