@@ -143,6 +143,10 @@ class Plan:
         return any(len(step[0]) != self.accumulation for step in self.steps)
 
     @property
+    def has_rate_schedule(self) -> bool:
+        return set(self.rate_factors) != {1}
+
+    @property
     def keeps_masters(self) -> bool:
         dtypes = [tensor.dtype for tensor in self.tensors] or [self.dtype]
         return self.master_weights and any(dtype in ("float16", "bfloat16") for dtype in dtypes)

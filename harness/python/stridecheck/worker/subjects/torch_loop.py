@@ -64,9 +64,8 @@ class TorchLoop:
                 plan.device, plan.scaling["initial"], growth_interval=plan.scaling["growth_window"]
             )
             self.loop_state["scaler"] = self.scaler
-        if set(plan.rate_factors) != {1}:
-            schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda updates: plan.rate_factors[updates])
-            self.loop_state["schedule"] = schedule
+        if plan.has_rate_schedule:
+            self.loop_state["schedule"] = make_rate_schedule(self.optimizer, plan)
 
     def make_optimizer(self) -> Any:
         return self.model.optimizer()
@@ -126,6 +125,10 @@ def step_with_scaler(scaler: Any, optimizer: Any, scaling: dict[str, Any]) -> di
     if scaler.get_scale() < scaling["minimum"]:
         scaler.update(scaling["minimum"])
     return {"skipped": not updates, "loss_scale": scaler.get_scale()}
+
+
+def make_rate_schedule(optimizer: Any, plan: Plan) -> Any:
+    return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda updates: plan.rate_factors[updates])
 
 
 def set_up_scaler(scaler: Any, plan: Plan) -> None:

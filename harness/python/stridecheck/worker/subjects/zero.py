@@ -8,7 +8,7 @@ import torch
 from ..model import Model
 from ..plan import Plan
 from .layer_options import checkpoint_layers, compile_layers
-from .torch_loop import set_up_scaler
+from .torch_loop import make_rate_schedule, set_up_scaler
 from .zero_config import deepspeed_config
 from .zero_nvme import offload_to_files
 from .zero_saved import saved_weights
@@ -153,17 +153,14 @@ class Engine:
             arguments["model_parameters"] = model.parameter_groups()
         else:
             arguments["optimizer"] = model.optimizer()
-        if set(plan.rate_factors) != {1}:
-            arguments["lr_scheduler"] = self.schedule
+        # DeepSpeed makes the schedule once it has the optimizer, and then steps and saves it itself.
+        if plan.has_rate_schedule:
+            arguments["lr_scheduler"] = lambda optimizer: make_rate_schedule(optimizer, plan)
         self.engine = deepspeed.initialize(**arguments)[0]
         if plan.options.get("checkpoint_activations"):
             checkpoint_activations(model, config)
         if plan.autocast_dtype == "float16":
             set_up_scaler(autocast_scaler_of(self.engine), plan)
-
-    def schedule(self, optimizer: Any) -> Any:
-        """DeepSpeed calls this once it has the optimizer, and then steps and saves the schedule itself."""
-        return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda updates: self.plan.rate_factors[updates])
 
     def step(self, batches: list[Any]) -> dict[str, Any]:
         optimizer = self.engine.optimizer
