@@ -20,6 +20,22 @@ def loss(module, batch):
 def build():
     return torch.nn.Linear(4, 4), lambda: torch.randn(3, 4), loss
 """
+# Rank 0 is late with its verdict, because it sleeps when it goes on as one device.
+LATE_RANK_0 = """
+import os
+import time
+
+plain_loss = loss
+was_rank_0 = False
+
+def loss(module, batch):
+    global was_rank_0
+    if os.environ.get("WORLD_SIZE") == "2":
+        was_rank_0 = torch.distributed.get_rank() == 0
+    elif was_rank_0:
+        time.sleep(1)
+    return plain_loss(module, batch)
+"""
 
 
 def write_case(stridecheck, suite, case, **members):
@@ -137,6 +153,31 @@ def test_a_script_shows_a_model_that_goes_wrong_on_one_rank(stridecheck):
     statuses, logs = run_scripts(paths, preload=("torch._dynamo",))
     assert statuses == [1, 0], logs
     assert "WRONG: rank" in logs[0]
+
+
+def test_a_script_waits_for_the_verdict_of_a_late_rank(stridecheck):
+    (stridecheck.folder / "net.py").write_text(RANK_DEPENDENT_MODEL + LATE_RANK_0)
+    write_case(stridecheck, "model", {}, verdict="mismatch")
+    script = stridecheck.folder / "script.py"
+    script.write_text(stridecheck("export", "case.json", "--subject", "ddp", "--model", "net.py:build").stdout)
+    statuses, logs = run_scripts([script], preload=("torch._dynamo",))
+    assert statuses == [1], logs
+    assert "rank 0, step 1" in logs[0]
+    assert "WRONG: rank 1, step 1" in logs[0]
+
+
+def test_a_script_fails_if_its_ranks_exit_0_in_a_step(stridecheck):
+    source = (SUBJECTS / "weights_only.py").read_text()
+    leave = "        raise SystemExit(0)\n"
+    (stridecheck.folder / "engine.py").write_text(
+        source.replace("\n    def add_gradients", leave + "\n    def add_gradients")
+    )
+    write_case(stridecheck, "sharding", {"operation": "train", "layers": [{"kind": "linear"}]}, verdict="crash")
+    script = stridecheck.folder / "script.py"
+    script.write_text(stridecheck("export", "case.json", "--subject", "python:engine.py").stdout)
+    statuses, logs = run_scripts([script], preload=("torch._dynamo",))
+    assert statuses == [1], logs
+    assert "not every rank finished its check and was right: [False, False]" in logs[0]
 
 
 def test_an_engine_that_reports_pieces_has_a_script(stridecheck):

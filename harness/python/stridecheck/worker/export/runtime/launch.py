@@ -24,7 +24,7 @@ def choose_gpu(rank: int, processes: int) -> None:
     torch.cuda.set_device(gpu)
 
 
-def run_rank(rank: int, plan: Any, script: Script, check: Callable[[str], bool], folder: str) -> None:
+def run_rank(rank: int, plan: Any, script: Script, check: Callable[[str], bool], folder: str, passed: Any) -> None:
     faulthandler.dump_traceback_later(script.seconds, exit=True)
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
     os.environ.update(WORLD_SIZE=str(script.processes), LOCAL_WORLD_SIZE=str(script.processes))
@@ -33,19 +33,22 @@ def run_rank(rank: int, plan: Any, script: Script, check: Callable[[str], bool],
     configure_torch(plan.device)
     torch.set_printoptions(precision=9 if script.tolerances else 4)
     dist.init_process_group(script.backend, f"file://{folder}/store", rank=rank, world_size=script.processes)
-    is_right = check(folder)
+    passed[rank] = check(folder)
     dist.barrier()
-    os._exit(0 if script.rejection or is_right else 1)
+    os._exit(0)  # Any other status would end the ranks that have yet to print.
 
 
 def launch(plan: Any, script: Script, check: Callable[[str], bool]) -> None:
     """Exits 1 if a rank is wrong, raises, dies or hangs. If one device rejects the input, a rank must raise."""
     method = "fork" if plan.device == "cpu" else "spawn"
+    passed = torch.zeros(script.processes, dtype=torch.bool).share_memory_()
     with tempfile.TemporaryDirectory() as folder:
         try:
-            mp.start_processes(run_rank, (plan, script, check, folder), script.processes, start_method=method)
+            mp.start_processes(run_rank, (plan, script, check, folder, passed), script.processes, start_method=method)
         except (mp.ProcessExitedException, mp.ProcessRaisedException) as failure:
             print(failure)
             sys.exit(0 if script.rejection and isinstance(failure, mp.ProcessRaisedException) else 1)
     if script.rejection:
         sys.exit("WRONG: got no error, expected one: " + script.rejection)
+    if not passed.all():
+        sys.exit(f"FAILED: not every rank finished its check and was right: {passed.tolist()}")
