@@ -42,6 +42,20 @@ def write_case(stridecheck, suite, case, **members):
     (stridecheck.folder / "case.json").write_text(json.dumps({"format": 1, "suite": suite, "case": case, **members}))
 
 
+def write_engine(stridecheck, end_of_step):
+    source = (SUBJECTS / "weights_only.py").read_text()
+    next_method = "\n    def add_gradients"
+    (stridecheck.folder / "engine.py").write_text(source.replace(next_method, f"        {end_of_step}\n{next_method}"))
+
+
+def export_and_run(stridecheck, *arguments):
+    """The exit status of the script for case.json, and what it printed."""
+    script = stridecheck.folder / "script.py"
+    script.write_text(stridecheck("export", "case.json", *arguments).stdout)
+    (status,), (log,) = run_scripts([script], preload=("torch._dynamo",))
+    return status, log
+
+
 def test_the_report_has_a_script_that_sees_two_percent_in_bfloat16(stridecheck):
     case = {
         "dtype": "bfloat16",
@@ -71,11 +85,7 @@ def test_the_report_has_a_script_that_sees_two_percent_in_bfloat16(stridecheck):
 
 
 def test_a_script_shows_a_wrong_count_of_steps_without_loss_scaling(stridecheck):
-    source = (SUBJECTS / "weights_only.py").read_text()
-    count = '        return {"optimizer_steps": int(os.environ["COUNT"])}\n'
-    (stridecheck.folder / "engine.py").write_text(
-        source.replace("\n    def add_gradients", count + "\n    def add_gradients")
-    )
+    write_engine(stridecheck, end_of_step='return {"optimizer_steps": int(os.environ["COUNT"])}')
     stridecheck.environment["COUNT"] = "2"
     generated = {"operation": "train", "layers": [{"kind": "linear"}]}
     paths = []
@@ -91,17 +101,11 @@ def test_a_script_shows_a_wrong_count_of_steps_without_loss_scaling(stridecheck)
 
 
 def test_a_script_reads_the_key_that_trainers_use_for_the_norm(stridecheck):
-    source = (SUBJECTS / "weights_only.py").read_text()
-    norm = '        return {"grad_norm": 1e9}\n'
-    (stridecheck.folder / "engine.py").write_text(
-        source.replace("\n    def add_gradients", norm + "\n    def add_gradients")
-    )
+    write_engine(stridecheck, end_of_step='return {"grad_norm": 1e9}')
     write_case(stridecheck, "sharding", {"operation": "train", "layers": [{"kind": "linear"}]}, verdict="mismatch")
-    script = stridecheck.folder / "script.py"
-    script.write_text(stridecheck("export", "case.json", "--subject", "python:engine.py").stdout)
-    statuses, logs = run_scripts([script], preload=("torch._dynamo",))
-    assert statuses == [1], logs
-    assert "WRONG: rank 0, step 1 gradient_norm" in logs[0]
+    status, log = export_and_run(stridecheck, "--subject", "python:engine.py")
+    assert status == 1, log
+    assert "WRONG: rank 0, step 1 gradient_norm" in log
 
 
 def test_a_script_checks_a_loss_that_is_one_number(stridecheck):
@@ -158,26 +162,18 @@ def test_a_script_shows_a_model_that_goes_wrong_on_one_rank(stridecheck):
 def test_a_script_waits_for_the_verdict_of_a_late_rank(stridecheck):
     (stridecheck.folder / "net.py").write_text(RANK_DEPENDENT_MODEL + LATE_RANK_0)
     write_case(stridecheck, "model", {}, verdict="mismatch")
-    script = stridecheck.folder / "script.py"
-    script.write_text(stridecheck("export", "case.json", "--subject", "ddp", "--model", "net.py:build").stdout)
-    statuses, logs = run_scripts([script], preload=("torch._dynamo",))
-    assert statuses == [1], logs
-    assert "rank 0, step 1" in logs[0]
-    assert "WRONG: rank 1, step 1" in logs[0]
+    status, log = export_and_run(stridecheck, "--subject", "ddp", "--model", "net.py:build")
+    assert status == 1, log
+    assert "rank 0, step 1" in log
+    assert "WRONG: rank 1, step 1" in log
 
 
 def test_a_script_fails_if_its_ranks_exit_0_in_a_step(stridecheck):
-    source = (SUBJECTS / "weights_only.py").read_text()
-    leave = "        raise SystemExit(0)\n"
-    (stridecheck.folder / "engine.py").write_text(
-        source.replace("\n    def add_gradients", leave + "\n    def add_gradients")
-    )
+    write_engine(stridecheck, end_of_step="raise SystemExit(0)")
     write_case(stridecheck, "sharding", {"operation": "train", "layers": [{"kind": "linear"}]}, verdict="crash")
-    script = stridecheck.folder / "script.py"
-    script.write_text(stridecheck("export", "case.json", "--subject", "python:engine.py").stdout)
-    statuses, logs = run_scripts([script], preload=("torch._dynamo",))
-    assert statuses == [1], logs
-    assert "not every rank finished its check and was right: [False, False]" in logs[0]
+    status, log = export_and_run(stridecheck, "--subject", "python:engine.py")
+    assert status == 1, log
+    assert "not every rank finished its check and was right: [False, False]" in log
 
 
 def test_an_engine_that_reports_pieces_has_a_script(stridecheck):
