@@ -141,10 +141,9 @@ def test_a_buffer_that_the_data_moves_gets_a_warning_and_does_not_fail_the_scrip
     done = stridecheck("replay", "case.json", *own_code)
     assert done.returncode == 0
     assert "WARNING: the model computes with a buffer that its data moves" in done.stdout
-    (stridecheck.folder / "script.py").write_text(stridecheck("export", "case.json", *own_code).stdout)
-    statuses, logs = run_scripts([stridecheck.folder / "script.py"], preload=("torch._dynamo",))
-    assert statuses == [0], logs
-    assert "ok: rank 1, step 2" in logs[0]
+    status, log = export_and_run(stridecheck, *own_code)
+    assert status == 0, log
+    assert "ok: rank 1, step 2" in log
 
 
 def test_a_script_shows_a_model_that_goes_wrong_on_one_rank(stridecheck):
