@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <stridecheck/run/subject_runner.hpp>
@@ -16,20 +17,20 @@ class CpuStandIn {
   CpuStandIn(const Check& check, const Options& options, Setting of_the_run)
       : check_(check), options_(options), world_(of_the_run.world) {
     const bool runs_on_cpu = check.parts.foreign ? static_cast<bool>(check.parts.start_on_cpu) : !check.device;
-    is_of_use_ = runs_on_cpu && of_the_run.device == Device::cuda && options.large == 0;
+    if (runs_on_cpu && of_the_run.device == Device::cuda && options.large == 0) state_ = State::not_started;
   }
 
   /// It starts the subject at the first call. It gives null if there is none.
   const Trials* trials() {
     // Python takes a while to load, which a short run would not earn back.
     constexpr double least_seconds_left = 20;
-    if (is_of_use_ && !has_begun_to_start_ && TimeLimit::seconds_left() > least_seconds_left) start();
+    if (state_ == State::not_started && TimeLimit::seconds_left() > least_seconds_left) start();
     // Shrinking on the GPU in the meantime would take longer than this wait, and would slow the other jobs.
-    while (is_of_use_ && has_begun_to_start_ && !trials_) {
+    while (state_ == State::starting) {
       throw_if_told_to_stop();
       Baton::wait(0.1);
     }
-    return is_of_use_ && trials_ ? &*trials_ : nullptr;
+    return state_ == State::ready && trials_ ? &*trials_ : nullptr;
   }
 
   void add_to(Profile& profile) const {
@@ -38,33 +39,38 @@ class CpuStandIn {
   }
 
  private:
+  enum class State : std::uint8_t { not_started, starting, ready, unusable };
+
   void start() {
-    has_begun_to_start_ = true;
+    state_ = State::starting;
     try {
-      parts_ = check_.parts.foreign ? check_.parts.start_on_cpu() : std::make_shared<const CheckParts>(check_.parts);
-      if (!parts_) {
-        is_of_use_ = false;
-        return;
-      }
-      runner_.emplace(check_, *parts_, Setting{world_, Device::cpu}, options_, std::vector<Gpu>());
-      const auto execute = [this](const AnyCase& drawn, Patience patience, Ranks ranks) {
-        return run(drawn, patience, ranks);
-      };
-      trials_.emplace(execute, options_.strict);
+      state_ = start_subject() ? State::ready : State::unusable;
     } catch (const Error&) {
-      is_of_use_ = false;
+      state_ = State::unusable;
     } catch (...) {
       // Other jobs are waiting for this start.
-      is_of_use_ = false;
+      state_ = State::unusable;
       throw;
     }
   }
 
+  /// Returns whether the subject runs on the CPU.
+  bool start_subject() {
+    parts_ = check_.parts.foreign ? check_.parts.start_on_cpu() : std::make_shared<const CheckParts>(check_.parts);
+    if (!parts_) return false;
+    runner_.emplace(check_, *parts_, Setting{world_, Device::cpu}, options_, std::vector<Gpu>());
+    const auto execute = [this](const AnyCase& drawn, Patience patience, Ranks ranks) {
+      return run(drawn, patience, ranks);
+    };
+    trials_.emplace(execute, options_.strict);
+    return true;
+  }
+
   Outcome run(const AnyCase& drawn, Patience patience, Ranks ranks) {
     try {
-      if (is_of_use_ && runner_) return runner_->trials().run(drawn, patience, ranks);
+      if (state_ == State::ready && runner_) return runner_->trials().run(drawn, patience, ranks);
     } catch (const Error&) {
-      is_of_use_ = false;
+      state_ = State::unusable;
     }
     return {.verdict = Verdict::inconclusive, .ran = false};
   }
@@ -72,8 +78,7 @@ class CpuStandIn {
   const Check& check_;
   const Options& options_;
   int world_;
-  bool is_of_use_ = false;
-  bool has_begun_to_start_ = false;
+  State state_ = State::unusable;
   std::shared_ptr<const CheckParts> parts_;
   std::optional<SubjectRunner> runner_;
   std::optional<Trials> trials_;
