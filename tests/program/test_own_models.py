@@ -81,6 +81,13 @@ def test_buffers_are_compared(stridecheck):
     assert {"features/float32_buffers", "features/autocast"} <= report["runs"][0]["coverage"].keys()
 
 
+def test_a_sparse_buffer_is_compared(stridecheck):
+    assert replay(stridecheck, WEIGHTS_ONLY, "with_a_sparse_buffer", {}) == "match"
+    assert "buffer 1.adjacency" in replay(
+        stridecheck, WEIGHTS_ONLY, "with_a_sparse_buffer", {}, fault="doubles_buffers"
+    )
+
+
 def test_an_engine_that_casts_a_generated_models_float32_buffer_fails(stridecheck):
     stridecheck.environment["FAULT"] = "casts_buffers"
     status, report = stridecheck.report(

@@ -33,6 +33,19 @@ def with_buffers():
     return module, lambda: torch.randn(6, 8), squares
 
 
+class Neighbours(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.adjacency = nn.Buffer(torch.ones(6, 6).triu().to_sparse())
+
+    def forward(self, x):
+        return self.adjacency.to_dense().to(x.dtype) @ x
+
+
+def with_a_sparse_buffer():
+    return nn.Sequential(nn.Linear(8, 2), Neighbours()), lambda: torch.randn(6, 8), squares
+
+
 class Centred(nn.Module):
     def __init__(self):
         super().__init__()

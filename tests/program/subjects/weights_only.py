@@ -46,6 +46,9 @@ class Engine:
             parameter.data.copy_(master)
         if self.fault == "spoils_variance":
             next(buffer for name, buffer in self.model.named_buffers() if "running_var" in name).fill_(torch.nan)
+        if self.fault == "doubles_buffers":
+            for buffer in self.model.buffers():
+                buffer.mul_(2)
 
     def add_gradients(self):
         for parameter, master in self.masters.items():

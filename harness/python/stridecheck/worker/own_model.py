@@ -147,7 +147,14 @@ def cast(module: nn.Module, plan: Plan) -> nn.Module:
 
 
 def comparable_buffers(module: nn.Module) -> dict[str, torch.Tensor]:
-    return {name: buffer for name, buffer in module.named_buffers() if buffer.dtype in DTYPES}
+    return {name: stored_values(buffer) for name, buffer in module.named_buffers() if buffer.dtype in DTYPES}
+
+
+def stored_values(buffer: torch.Tensor) -> torch.Tensor:
+    """A sparse buffer is not made dense, because a graph's adjacency matrix would not fit in memory."""
+    if buffer.layout == torch.strided:
+        return buffer
+    return buffer.to_sparse_coo().coalesce().values()
 
 
 def own_state(model: OwnModel, is_start: bool) -> dict[str, Any]:
