@@ -88,7 +88,10 @@ class OwnModel(Model):
         return loss is module.return_value.loss and module.call_args.kwargs.keys() == data.keys()
 
     def moved(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(self.plan.device, getattr(torch, self.plan.dtype) if tensor.is_floating_point() else None)
+        dtype = getattr(torch, self.plan.dtype) if tensor.is_floating_point() else None
+        # A GPU reads pinned memory later, when the user's function may have put the next batch there.
+        needs_no_wait = self.plan.device == "cuda" and not tensor.is_pinned()
+        return tensor.to(self.plan.device, dtype, non_blocking=needs_no_wait)
 
 
 def seed_generators(seed: int) -> None:
@@ -134,7 +137,8 @@ def norms_of(module: nn.Module) -> list[nn.Module]:
 
 def cast(module: nn.Module, plan: Plan) -> nn.Module:
     """Gives the module the case's device and dtype, but for the parts that the case keeps as they are."""
-    module.to(plan.device)
+    # The copies do not wait, because each wait for a shared GPU takes milliseconds.
+    module.to(plan.device, non_blocking=plan.device == "cuda")
     kept = (tables_of(module) if plan.float32_buffers else []) + (norms_of(module) if plan.float32_norms else [])
     buffers = [(holder, dict(holder._buffers)) for holder in kept]
     parameters = [(parameter, parameter.data) for holder in kept for parameter in holder.parameters(recurse=False)]

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
+from ..observation import is_small_and_on_gpu
 from ..own_model import comparable_buffers
 from .precision import largest_magnitude, real_view
 
@@ -56,8 +57,9 @@ class BuffersByShare:
         self.seen: list[list[Values]] = [[self.start] for _ in range(shares)]
 
     def values(self) -> Values:
+        """Small ones may still be on their way from the GPU. `tensors` waits for them all at once."""
         return {
-            name: real_view(each.detach()).to("cpu", copy=True)
+            name: real_view(each.detach()).to("cpu", copy=True, non_blocking=is_small_and_on_gpu(each))
             for name, each in comparable_buffers(self.module).items()
         }
 
@@ -76,6 +78,8 @@ class BuffersByShare:
 
     def tensors(self, joined_shares: int, resumes: bool) -> Values:
         """`joined_shares` is how many ranks' data each batch has."""
+        if self.names() and torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         tensors = {}
         is_saved = self.module.state_dict().keys()
         for index, name in enumerate(self.names()):
