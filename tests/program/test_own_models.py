@@ -88,6 +88,13 @@ def test_a_sparse_buffer_is_compared(stridecheck):
     )
 
 
+def test_the_profile_counts_the_references_plain_runs(stridecheck):
+    _, report = run(stridecheck, WEIGHTS_ONLY, "slow_to_build", 2)
+    spent = report["runs"][0]["profile"]["reference"]
+    assert spent["count"] == 2
+    assert spent["seconds"] >= 2 * 0.2
+
+
 def test_an_engine_that_casts_a_generated_models_float32_buffer_fails(stridecheck):
     stridecheck.environment["FAULT"] = "casts_buffers"
     status, report = stridecheck.report(

@@ -89,10 +89,14 @@ class RankExecutor {
   /// It has no comparer if the reference is yet to run.
   [[nodiscard]] Question question_for(const AnyCase& drawn, const Oracle& oracle, const Setting& setting) const {
     Stopwatch stopwatch(profile_);
-    auto question = oracle.question_after_reference(drawn, setting);
-    if (!question) return {oracle.request(drawn, setting), nullptr};
-    stopwatch.lap("reference");
-    return *std::move(question);
+    if (auto question = oracle.question_after_reference(drawn, setting)) {
+      stopwatch.lap("reference");
+      return *std::move(question);
+    }
+    std::string request = oracle.request(drawn, setting);
+    // The request for a user's model takes the reference's plain run, which says what the model leaves unused.
+    stopwatch.add_time_to("reference");
+    return {std::move(request), nullptr};
   }
 
   /// Lasting ranks are only for a case that should pass, at the run's own world size.

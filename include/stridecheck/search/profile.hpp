@@ -26,10 +26,14 @@ class Stopwatch {
 
   /// Counts the time since the last lap toward that activity.
   void lap(const std::string& activity) {
+    ++profile_[activity].count;
+    add_time_to(activity);
+  }
+
+  /// It is a lap that raises no count, for the first part of an activity whose end has a lap of its own.
+  void add_time_to(const std::string& activity) {
     const double end = now();
-    TimeSpent& spent = profile_[activity];
-    ++spent.count;
-    spent.seconds += end - std::exchange(start_, end);
+    profile_[activity].seconds += end - std::exchange(start_, end);
   }
 
  private:

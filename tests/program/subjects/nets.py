@@ -1,5 +1,7 @@
 """Models for `--model`."""
 
+import time
+
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -44,6 +46,11 @@ class Neighbours(nn.Module):
 
 def with_a_sparse_buffer():
     return nn.Sequential(nn.Linear(8, 2), Neighbours()), lambda: torch.randn(6, 8), squares
+
+
+def slow_to_build():
+    time.sleep(0.2)
+    return mlp()
 
 
 class Centred(nn.Module):
