@@ -46,6 +46,32 @@ def test_an_overflow_in_the_references_own_attention_is_no_finding(stridecheck):
     assert (status, report["verdicts"]["inconclusive"]) == (0, 1)
 
 
+def replay_chain_on_ddp(stridecheck, kinds, seeds, **members):
+    """Each layer takes the output of the one before. It returns the exit status, and the count of each verdict."""
+    layers = [{"kind": kind, "chained": index > 0} for index, kind in enumerate(kinds)]
+    for seed in seeds:
+        case = {"operation": "train", "layers": layers, "seed": seed, **members}
+        (stridecheck.folder / f"{seed}.json").write_text(json.dumps({"format": 1, "suite": "sharding", "case": case}))
+    status, report = stridecheck.report("replay", *(f"{seed}.json" for seed in seeds), "--subject", "ddp")
+    return status, report["verdicts"]
+
+
+@pytest.mark.parametrize("second", ["gated_mlp", "attention"])
+def test_what_fused_attention_rounds_in_its_backward_pass_is_no_finding(stridecheck, second):
+    """Gated MLPs make the scores large. An attention makes the tokens alike, so that their scores are tied too."""
+    kinds = ["gated_mlp", second, "gated_mlp" if second == "attention" else "linear", "encoder"]
+    status, verdicts = replay_chain_on_ddp(stridecheck, kinds, range(60), tokens=3, width=4)
+    assert status == 0
+    assert verdicts["match"] > 30
+
+
+def test_scores_that_float32_cannot_hold_to_a_unit_are_inconclusive(stridecheck):
+    """The kernel's gradient may be NaN here, in plain PyTorch too."""
+    kinds = ["gated_mlp", "gated_mlp", "gated_mlp", "encoder"]
+    status, verdicts = replay_chain_on_ddp(stridecheck, kinds, range(10), dtype="bfloat16", tokens=3, width=8)
+    assert (status, verdicts["inconclusive"]) == (0, 10)
+
+
 @needs("deepspeed")
 def test_no_case_gets_the_linear_function_that_zero_3_has_left_behind(stridecheck):
     (stridecheck.folder / "leaves_linear.py").write_text(

@@ -386,7 +386,7 @@ def test_the_terms_of_a_softmax_are_rounded_apart(kind, monkeypatch):
 
     assert key_bias_gradient(0) < 1e-14
     assert key_bias_gradient(1) > 1e-7
-    monkeypatch.setattr(GeneratedPerturbedRun, "rounded_both_ways", lambda run, exact: exact)
+    monkeypatch.setattr(GeneratedPerturbedRun, "rounded_both_ways", lambda run, exact, dtype=None: exact)
     assert key_bias_gradient(1) < 1e-14
 
 

@@ -42,6 +42,9 @@ class Forward {
     return total;
   }
 
+  /// The scores of each attention for which an engine in Python has a fused kernel. `loss` notes them.
+  [[nodiscard]] const std::vector<at::Tensor>& fused_scores() const { return fused_scores_; }
+
  private:
   static at::Tensor widened(const at::Tensor& tensor) {
     return tensor.element_size() < 4 ? tensor.to(at::kFloat) : tensor;
@@ -76,7 +79,7 @@ class Forward {
   }
 
   // Halving the input of attention keeps its softmax from being a step function.
-  [[nodiscard]] at::Tensor output(const Layer& layer, const at::Tensor& x, Weights w, Weights buffer) const {
+  [[nodiscard]] at::Tensor output(const Layer& layer, const at::Tensor& x, Weights w, Weights buffer) {
     switch (layer.kind) {
       case LayerKind::probe: return w[0];
       case LayerKind::buffered_probe: return w[0] * buffer[0];
@@ -95,7 +98,7 @@ class Forward {
     throw Error("a layer has no kind");
   }
 
-  [[nodiscard]] at::Tensor encode(const Layer& layer, const at::Tensor& x, Weights w) const {
+  [[nodiscard]] at::Tensor encode(const Layer& layer, const at::Tensor& x, Weights w) {
     const at::Tensor mixed = layer_norm(layer, x / 2 + attend(layer, x / 2, w), w.subspan(8));
     return layer_norm(layer, mixed + at::linear(at::gelu(at::linear(mixed, w[4], w[5])), w[6], w[7]), w.subspan(10));
   }
@@ -117,19 +120,47 @@ class Forward {
     return centred * (centred.square().mean(1, /*keepdim=*/true) + epsilon).rsqrt() * w[0] + w[1];
   }
 
-  // Its gradient is a difference of two terms that nearly cancel, whatever the weights. Each is rounded by itself.
-  [[nodiscard]] at::Tensor softmax(const Layer& layer, const at::Tensor& scores) const {
-    if (!rounded_) return scores.softmax(1);
+  struct SoftmaxTerms {
+    at::Tensor powers;
+    at::Tensor denominator;
+  };
+
+  // A softmax's gradient is a difference of two terms that nearly cancel, whatever the weights. Each is rounded by
+  // itself.
+  [[nodiscard]] SoftmaxTerms rounded_softmax_terms(const at::Tensor& scores, Dtype dtype) const {
     const at::Tensor powers = (scores - scores.detach().amax(1, /*keepdim=*/true)).exp();
-    const Dtype dtype = dtype_in(drawn_, layer);
     const at::Tensor denominator = rounded_(powers.sum(1, /*keepdim=*/true), dtype);
-    return rounded_(powers, dtype) / denominator;
+    return {rounded_(powers, dtype), denominator};
   }
 
-  [[nodiscard]] at::Tensor attend(const Layer& layer, const at::Tensor& x, Weights w) const {
+  // The backward pass of a fused kernel rounds in two more places:
+  // - It gets a softmax's two terms from two sums over a row of values. Their roundings grow with those values,
+  //   however small the sums are.
+  // - It gets a row's probabilities again from the logarithm of their denominator, which it has kept in float32. The
+  //   absolute error of that logarithm is a relative error of the row's whole gradient.
+  [[nodiscard]] at::Tensor mix_as_fused(const at::Tensor& scores, const at::Tensor& values, Dtype dtype) const {
+    const auto [powers, denominator] = rounded_softmax_terms(scores, dtype);
+    const at::Tensor mixed = rounded_(powers.matmul(values), dtype) / denominator;
+    const at::Tensor logarithm = scores.detach().logsumexp(1, /*keepdim=*/true);
+    const at::Tensor error = rounded_(logarithm, Dtype::float32) - logarithm;
+    return mixed + (mixed - mixed.detach()) * error;
+  }
+
+  // It gives the values, weighted by the softmax of the scores.
+  [[nodiscard]] at::Tensor mix(const Layer& layer, const at::Tensor& scores, const at::Tensor& values) {
+    const bool is_fused = layer.kind == LayerKind::encoder;
+    if (is_fused) fused_scores_.push_back(scores.detach());
+    if (!rounded_) return scores.softmax(1).matmul(values);
+    const Dtype dtype = dtype_in(drawn_, layer);
+    if (is_fused) return mix_as_fused(scores, values, dtype);
+    const auto [powers, denominator] = rounded_softmax_terms(scores, dtype);
+    return (powers / denominator).matmul(values);
+  }
+
+  [[nodiscard]] at::Tensor attend(const Layer& layer, const at::Tensor& x, Weights w) {
     const auto qkv = at::linear(x, w[0], w[1]).chunk(3, 1);
     const at::Tensor scores = qkv[0].matmul(qkv[1].t()) / std::sqrt(static_cast<double>(x.size(1)));
-    return at::linear(softmax(layer, scores).matmul(qkv[2]), w[2], w[3]);
+    return at::linear(mix(layer, scores, qkv[2]), w[2], w[3]);
   }
 
   // Adds nothing to the loss, and the spike, times the loss's own gradient, to one element of the weight's.
@@ -144,6 +175,7 @@ class Forward {
   std::vector<LayerCall> calls_;
   Rounding rounded_;
   std::vector<at::Tensor> outputs_;
+  std::vector<at::Tensor> fused_scores_;
 };
 
 }  // namespace stridecheck::detail

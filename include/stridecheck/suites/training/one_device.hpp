@@ -81,6 +81,7 @@ class OneDeviceRun {
     std::vector<std::vector<at::Tensor>> by_batch;  // Still scaled.
     std::vector<at::Tensor> magnitudes;             // Of the terms, over all ranks.
     std::vector<at::Tensor> losses;
+    std::vector<at::Tensor> fused_scores{};
   };
 
   static bool all_finite(const std::vector<at::Tensor>& tensors) {
@@ -95,6 +96,14 @@ class OneDeviceRun {
     return gradients_depend_on_weights(drawn_) && std::ranges::any_of(masters_, [](const at::Tensor& master) {
              return (master.abs() > far).any().item<bool>();
            });
+  }
+
+  /// A fused kernel's backward pass takes the exponential of a score's rounding error, which is then near 1 or more.
+  static bool has_scores_beyond_float32(const Sums& sums) {
+    constexpr double limit = 1 << 20;
+    return std::ranges::any_of(sums.fused_scores, [](const at::Tensor& scores) {
+      return (scores.abs().to(at::kDouble) > limit).any().item<bool>();
+    });
   }
 
   static void add_to(at::Tensor& sum, const at::Tensor& term) {
@@ -149,7 +158,9 @@ class OneDeviceRun {
         const at::Tensor& leaf = leaves[places_[i].owner];
         weights.push_back(is_complex(places_[i].dtype) ? at::view_as_complex(leaf) : leaf);
       }
-      const at::Tensor loss = Forward(drawn_, batch, intermediate_rounding()).loss(weights, buffers_);
+      Forward forward(drawn_, batch, intermediate_rounding());
+      const at::Tensor loss = forward.loss(weights, buffers_);
+      sums.fused_scores.insert(sums.fused_scores.end(), forward.fused_scores().begin(), forward.fused_scores().end());
       (loss * (scale / drawn_.accumulation)).backward();
       const auto rank = static_cast<std::size_t>(batch.rank);
       const at::Tensor seen = loss.detach().to(at::kDouble).view({1});
@@ -166,6 +177,7 @@ class OneDeviceRun {
 
   /// Empty if the answer depends on the order of a sum, or on how a pass rounds.
   std::optional<bool> must_skip(int step, const Sums& sums) {
+    if (has_scores_beyond_float32(sums)) return std::nullopt;
     const bool overflows = !all_finite(sums.magnitudes);
     if (overflows && !drawn_.scaling) return std::nullopt;
     const bool computes_in_float16 = std::ranges::count(places_, Dtype::float16, &Place::dtype) > 0;

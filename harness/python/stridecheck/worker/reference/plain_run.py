@@ -11,7 +11,7 @@ from ..observation import Observation
 from ..own_model import Build
 from .buffers import buffers_restored
 from .facts import facts_of
-from .interception import attention_by_formula, float64_kept
+from .interception import attention_by_formula, float64_kept, weighted_by_softmax
 from .precision import largest_magnitudes
 from .run import Run
 from .sums import ByWeight, StepSums
@@ -20,6 +20,9 @@ from .weight import Weight
 # A generated model's weights start within 1. Far beyond that a softmax is a step function, and no sample of roundings
 # bounds the next step.
 DIVERGENCE_LIMIT = 4
+
+# A fused kernel's backward pass takes the exponential of a score's rounding error, which beyond this is near 1 or more.
+SCORE_LIMIT = 2**20
 
 # A sum that comes this close to its dtype's largest value may overflow in some order.
 NEAR_OVERFLOW = 0.9
@@ -31,6 +34,8 @@ class PlainRun(Run):
     def __init__(self, request: dict[str, Any], attached: memoryview, build_own_model: Build | None) -> None:
         super().__init__(request, attached, build_own_model)
         self.step_count = len(self.plan.steps)
+        # These are the scores of each attention so far for which an engine has a fused kernel.
+        self.fused_scores: list[torch.Tensor] = []
         # A user's model may be large, so its terms are kept only when they are asked for.
         if self.is_generated:
             self.keeps_terms_of = self.weights
@@ -39,7 +44,11 @@ class PlainRun(Run):
 
     @contextmanager
     def generated_arithmetic(self) -> Iterator[None]:
-        with attention_by_formula(), float64_kept():
+        def note_and_mix(scores: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+            self.fused_scores.append(scores.detach())
+            return weighted_by_softmax(scores, values)
+
+        with attention_by_formula(note_and_mix), float64_kept():
             yield
 
     def train(self) -> Observation:
@@ -73,6 +82,8 @@ class PlainRun(Run):
 
     def must_skip(self, step: int, sums: StepSums) -> bool | None:
         """Returns None if the answer depends on the order of a sum, or on how a pass rounds."""
+        if any(size > SCORE_LIMIT for size in largest_magnitudes(self.fused_scores)):
+            return None
         largest = dict(zip(sums.magnitudes, largest_magnitudes(sums.magnitudes.values()), strict=True))
         overflows = not all(map(math.isfinite, largest.values()))
         if overflows and self.plan.scaling is None:
