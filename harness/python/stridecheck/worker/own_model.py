@@ -158,7 +158,7 @@ def stored_values(buffer: torch.Tensor) -> torch.Tensor:
     """A sparse buffer is not made dense, because a graph's adjacency matrix would not fit in memory."""
     if buffer.layout == torch.strided:
         return buffer
-    return buffer.to_sparse_coo().coalesce().values()
+    return buffer.to_sparse().coalesce().values()
 
 
 def own_state(model: OwnModel, is_start: bool) -> dict[str, Any]:
