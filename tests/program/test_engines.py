@@ -37,23 +37,21 @@ def test_ddp_matches_where_a_norm_rounds_to_16_bits_and_where_a_complex_weight_i
     assert (status, report["verdicts"]["match"]) == (0, 2)
 
 
-def test_an_overflow_in_the_references_own_attention_is_no_finding(stridecheck):
-    layers = [{"kind": "gated_mlp"}, {"kind": "gated_mlp", "chained": True}, {"kind": "encoder", "chained": True}]
-    case = {"operation": "train", "layers": layers, "width": 2, "seed": 42624783, "steps": [{}] * 4}
-    case |= {"dtype": "float16", "optimizer": "adam", "scaling": {"initial": 2}}
-    (stridecheck.folder / "case.json").write_text(json.dumps({"format": 1, "suite": "loss-scaling", "case": case}))
-    status, report = stridecheck.report("replay", "case.json", "--subject", "ddp")
-    assert (status, report["verdicts"]["inconclusive"]) == (0, 1)
-
-
-def replay_chain_on_ddp(stridecheck, kinds, seeds, **members):
+def replay_chain_on_ddp(stridecheck, kinds, seeds, suite="sharding", **members):
     """Each layer takes the output of the one before. It returns the exit status, and the count of each verdict."""
     layers = [{"kind": kind, "chained": index > 0} for index, kind in enumerate(kinds)]
     for seed in seeds:
         case = {"operation": "train", "layers": layers, "seed": seed, **members}
-        (stridecheck.folder / f"{seed}.json").write_text(json.dumps({"format": 1, "suite": "sharding", "case": case}))
+        (stridecheck.folder / f"{seed}.json").write_text(json.dumps({"format": 1, "suite": suite, "case": case}))
     status, report = stridecheck.report("replay", *(f"{seed}.json" for seed in seeds), "--subject", "ddp")
     return status, report["verdicts"]
+
+
+def test_an_overflow_in_the_references_own_attention_is_no_finding(stridecheck):
+    kinds = ["gated_mlp", "gated_mlp", "encoder"]
+    members = {"width": 2, "steps": [{}] * 4, "dtype": "float16", "optimizer": "adam", "scaling": {"initial": 2}}
+    status, verdicts = replay_chain_on_ddp(stridecheck, kinds, [42624783], "loss-scaling", **members)
+    assert (status, verdicts["inconclusive"]) == (0, 1)
 
 
 @pytest.mark.parametrize("second", ["gated_mlp", "attention"])
