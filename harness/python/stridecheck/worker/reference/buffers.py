@@ -78,11 +78,12 @@ class BuffersByShare:
 
     def tensors(self, joined_shares: int, resumes: bool) -> Values:
         """`joined_shares` is how many ranks' data each batch has."""
-        if self.names() and torch.cuda.is_initialized():
+        names = self.names()
+        if names and torch.cuda.is_initialized():
             torch.cuda.synchronize()
         tensors = {}
         is_saved = self.module.state_dict().keys()
-        for index, name in enumerate(self.names()):
+        for index, name in enumerate(names):
             slack = self.distance_between_shares(name)
             if joined_shares > 1 or (resumes and name not in is_saved):
                 # A rank then has seen only its own part of the data, or only the part since the checkpoint.

@@ -34,7 +34,7 @@ class PlainRun(Run):
     def __init__(self, request: dict[str, Any], attached: memoryview, build_own_model: Build | None) -> None:
         super().__init__(request, attached, build_own_model)
         self.step_count = len(self.plan.steps)
-        # These are the scores of each attention so far for which an engine has a fused kernel.
+        # These are this step's scores of each attention for which an engine has a fused kernel.
         self.fused_scores: list[torch.Tensor] = []
         # A user's model may be large, so its terms are kept only when they are asked for.
         if self.is_generated:
@@ -58,6 +58,7 @@ class PlainRun(Run):
         return observation
 
     def take_step(self, step: int) -> bool:
+        self.fused_scores.clear()
         sums = self.sum_gradients(step)
         skipped = self.must_skip(step, sums)
         if skipped is None:
